@@ -3,6 +3,7 @@
 mod backoff;
 mod feed;
 mod job;
+mod prepared;
 mod queue;
 mod sources;
 mod tasks;
@@ -16,16 +17,14 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::config::Config;
-use crate::db::{Connector, Pool};
-use crate::load::FeedPlan;
-use crate::model::{Blame, Event, Events, Fault, Result};
-use crate::observe::{self, Condition, Observer, Setup};
+use crate::db::Pool;
+use crate::model::{Event, Events, Fault, Result};
+use crate::observe::{self, Condition, Observer};
 use feed::Scheduler;
+use prepared::Prepared;
 
 /// Of the time allowed for a shutdown, this much at the most is kept for rolling back.
 const ROLLBACK_TIME: Duration = Duration::from_secs(3);
-/// How long a reload waits for the database to judge the new settings. Signals wait meanwhile.
-const PROOF_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
@@ -51,47 +50,14 @@ struct Shared {
 /// What `run --once` could not load, and why.
 pub type LeftWaiting = Vec<String>;
 
-struct Prepared {
-    setup: Setup,
-    plans: Vec<Arc<FeedPlan>>,
-}
-
-impl Prepared {
-    fn new(config: Config) -> Result<Self> {
-        let plans = config
-            .feeds
-            .iter()
-            .map(|feed| FeedPlan::new(feed, &config.database).map(Arc::new))
-            .collect::<Result<_>>()?;
-        let pool = Pool::new(Connector::new(&config.database, None)?);
-        Ok(Self { setup: Setup { config: Arc::new(config), page_pool: pool.beside(), pool }, plans })
-    }
-
-    /// Fails if a feed that works now would pause. A database that does not answer is no reason.
-    fn proved(self, is_working: impl Fn(&str) -> bool) -> Result<Self> {
-        let plans = Vec::from_iter(self.plans.iter().filter(|plan| is_working(&plan.feed.name)).cloned());
-        if plans.is_empty() {
-            return Ok(self);
-        }
-        let (pool, (sender, receiver)) = (self.setup.pool.clone(), std::sync::mpsc::channel());
-        std::thread::spawn(move || {
-            let folders = plans.iter().try_for_each(|plan| crate::inbox::prepare(&plan.feed));
-            let prove = |mut session| plans.iter().try_for_each(|plan| plan.prove(&mut session).map(drop));
-            sender.send(folders.and_then(|()| pool.connector().connect()).and_then(prove))
-        });
-        match receiver.recv_timeout(PROOF_TIME) {
-            Ok(Err(fault)) if fault.blame != Blame::Passing => Err(fault),
-            _ => Ok(self),
-        }
-    }
-}
-
 struct Agent {
     observer: Arc<Observer>,
     events: Events,
     company: Arc<RwLock<()>>,
     once: bool,
     feeds: JoinSet<LeftWaiting>,
+    /// The plans in force. A feed keeps its own through a reload that it has errors in.
+    plans: Vec<Arc<crate::load::FeedPlan>>,
     /// One for each configuration whose feeds may still be at work, the current one last.
     phases: Vec<watch::Sender<Phase>>,
 }
@@ -109,7 +75,15 @@ pub fn run(config: Config, once: bool, listener: impl Fn(Event) + Send + Sync + 
         heard_by.1.hear(event);
     });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let agent = Agent { observer, events, company: Arc::default(), once, feeds: JoinSet::new(), phases: Vec::new() };
+    let agent = Agent {
+        observer,
+        events,
+        company: Arc::default(),
+        once,
+        feeds: JoinSet::new(),
+        plans: Vec::new(),
+        phases: Vec::new(),
+    };
     let events = agent.events.clone();
     let result = runtime.block_on(alerter.beside(agent.run(prepared), once, events));
     // A thread may be stuck on a dead mount or a silent server.
@@ -149,7 +123,8 @@ impl Agent {
         Ok(if self.once { vec!["the run was stopped by a signal".into()] } else { Vec::new() })
     }
 
-    fn start(&mut self, Prepared { setup, plans }: Prepared) {
+    fn start(&mut self, Prepared { setup, plans, .. }: Prepared) {
+        self.plans.clone_from(&plans);
         let (sender, phase) = watch::channel(Phase::Running);
         let call_timeout = setup.config.database.call_timeout;
         let shared = Shared {
@@ -160,6 +135,17 @@ impl Agent {
             call_timeout,
             once: self.once,
         };
+        for broken in setup.config.broken_feeds.clone() {
+            let reasons = Vec::from_iter(broken.faults.iter().map(|fault| fault.message.as_str()));
+            let fault = Fault::setup(reasons.join("; "));
+            (self.events)(Event::Started { feed: &broken.name, tables: &[] });
+            (self.events)(Event::Paused { feed: &broken.name, fault: &fault });
+            let (once, mut phase) = (self.once, shared.phase.clone());
+            self.feeds.spawn(async move {
+                _ = phase.wait_for(|phase| once || *phase != Phase::Running).await;
+                Vec::from_iter(once.then(|| format!("feed {}: {fault}", broken.name)))
+            });
+        }
         for plan in plans {
             let shared = shared.clone();
             self.feeds.spawn(async move {
@@ -179,17 +165,19 @@ impl Agent {
 
     /// Loads under way finish by the old settings, as another replica's would.
     async fn reload(&mut self) {
-        let path = self.observer.setup().config.path.clone();
+        let old = self.observer.setup().config;
         let mut working = self.observer.feeds();
         working.retain(|_, state| state.condition == Condition::Working);
-        let prepare = move || Prepared::new(Config::load(&path)?)?.proved(|feed| working.contains_key(feed));
+        let old_plans = self.plans.clone();
+        let prepare = move || Prepared::reloaded(&old, old_plans, |feed| working.contains_key(feed));
         let prepared = tokio::task::spawn_blocking(prepare).await;
         match prepared.unwrap_or_else(|error| Err(Fault::setup(error.to_string()))) {
-            Ok(prepared) => {
+            Ok(mut prepared) => {
+                let refusal = prepared.refusal.take();
                 self.enter(Phase::Draining);
                 self.observer.reloaded(prepared.setup.clone());
                 self.start(prepared);
-                (self.events)(Event::Reloaded { refusal: None });
+                (self.events)(Event::Reloaded { refusal: refusal.as_deref() });
             }
             Err(fault) => (self.events)(Event::Reloaded { refusal: Some(&fault.message) }),
         }

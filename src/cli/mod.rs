@@ -10,16 +10,20 @@ macro_rules! say {
 
 mod adopt;
 mod check;
+mod compare;
 mod completions;
 mod demo;
 mod health;
+mod import;
 mod infer;
 mod listener;
 mod man;
+mod pause;
 mod retry;
 mod run;
 mod schema;
 mod selftest;
+mod sequence;
 mod set_aside;
 mod sqlldr;
 mod status;
@@ -27,6 +31,7 @@ mod text;
 mod undo;
 mod verify;
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -69,6 +74,18 @@ enum Command {
     Undo(undo::Arguments),
     /// Record files that another loader has loaded, so that they never load again
     Adopt(adopt::Arguments),
+    /// Start no more loads of a feed, on any replica
+    Pause(pause::Pause),
+    /// End a feed's pause
+    Resume(pause::Resume),
+    /// Let a gapless feed go on without a number that is missing
+    PassOver(sequence::PassOver),
+    /// Let a feed's order start anew, as when a sender's counter has been reset
+    RestartOrder(sequence::RestartOrder),
+    /// Set files beside the rows that any loader made of them, value by value
+    Compare(compare::Arguments),
+    /// Print feeds for a folder of control and parameter files, and what each still needs
+    Import(import::Arguments),
     /// Print the script that creates or upgrades the ledger, and the least grants
     Schema(schema::Arguments),
     /// Print a table and a feed for a sample: delimited text, a workbook, JSON, XML or Parquet
@@ -109,9 +126,28 @@ struct Reporting {
 
 #[derive(Args)]
 struct Reason {
-    /// Why, for the delivery's history
+    /// Why, for the ledger's history
     #[arg(long = "reason", value_name = "TEXT")]
     text: Option<String>,
+}
+
+#[derive(Args)]
+struct Consent {
+    /// Go ahead without asking. Away from a terminal, nothing changes without it
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Consent {
+    /// Asks at a terminal, unless the answer is to be JSON.
+    fn is_given(&self, reporting: &Reporting) -> Result<bool> {
+        let mut answer = String::new();
+        if !self.yes && !reporting.json && std::io::stdin().is_terminal() {
+            eprint!("Go ahead? [y/N] ");
+            std::io::stdin().read_line(&mut answer)?;
+        }
+        Ok(self.yes || ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    }
 }
 
 fn print_json(value: &impl serde::Serialize) {
@@ -166,6 +202,12 @@ pub fn main() -> ExitCode {
         Command::SetAside(arguments) => set_aside::main(&arguments),
         Command::Undo(arguments) => undo::main(&arguments),
         Command::Adopt(arguments) => adopt::main(&arguments),
+        Command::Pause(arguments) => pause::pause(&arguments),
+        Command::Resume(arguments) => pause::resume(&arguments),
+        Command::PassOver(arguments) => sequence::pass_over(&arguments),
+        Command::RestartOrder(arguments) => sequence::restart_order(&arguments),
+        Command::Compare(arguments) => compare::main(&arguments),
+        Command::Import(arguments) => import::main(&arguments),
         Command::Schema(arguments) => schema::main(&arguments),
         Command::Infer(arguments) => infer::main(&arguments),
         Command::Sqlldr { arguments } => return sqlldr::main(&arguments),

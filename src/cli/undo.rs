@@ -1,11 +1,9 @@
 //! `dropload undo`.
 
-use std::io::IsTerminal;
-
 use clap::Args;
 
 use super::text::{counted, printable};
-use super::{Reason, Reporting, Status, print_json};
+use super::{Consent, Reason, Reporting, Status, print_json};
 use crate::model::Result;
 use crate::operate::Undoing;
 
@@ -16,9 +14,8 @@ pub struct Arguments {
     /// A delivery's id, its folder, or its file's name. Several are undone in one transaction
     #[arg(value_name = "DELIVERY", required = true)]
     deliveries: Vec<String>,
-    /// Delete without asking. Away from a terminal, nothing changes without it
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    consent: Consent,
     /// The rows have been deleted by hand: only stop the file counting as sent
     #[arg(long)]
     already_deleted: bool,
@@ -34,7 +31,7 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
         if !json {
             print_preview(&preview);
         }
-        if arguments.yes || !json && is_confirmed()? { books.undo(&preview) } else { Ok(preview) }
+        if arguments.consent.is_given(&arguments.reporting)? { books.undo(&preview) } else { Ok(preview) }
     })?;
     if json {
         print_json(&undoing);
@@ -54,13 +51,4 @@ fn print_preview(preview: &Undoing) {
         say!("  {} of {}", counted(rows.expected, "row"), printable(&rows.to_string()));
     }
     preview.notes.iter().for_each(|note| say!("note: {note}"));
-}
-
-fn is_confirmed() -> Result<bool> {
-    let mut answer = String::new();
-    if std::io::stdin().is_terminal() {
-        eprint!("Go ahead? [y/N] ");
-        std::io::stdin().read_line(&mut answer)?;
-    }
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }

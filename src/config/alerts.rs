@@ -12,6 +12,7 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::values::one_or_more;
+use super::window::{time_of_day, time_zone};
 use super::{OAuth, Origin, SecretFile, Tls, Webhook, WebhookFormat, duration, optional_duration};
 use crate::model::{Fault, Result};
 
@@ -187,7 +188,6 @@ impl TryFrom<ExpectKeys> for Expect {
 
     fn try_from(keys: ExpectKeys) -> Result<Self, String> {
         const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
-        let time = |text: &str| Time::strptime("%H:%M", text).map_err(|_| "write a time of day as \"07:30\"");
         let day = |text: &String| {
             let found =
                 DAYS.iter().zip(Weekday::Monday.cycle_forward()).find(|(name, _)| text.eq_ignore_ascii_case(name));
@@ -202,11 +202,9 @@ impl TryFrom<ExpectKeys> for Expect {
                 .ok_or_else(|| "`every` is more than zero, and at most 400 days".into()),
             ExpectKeys { days: Some(days), .. } if days.is_empty() => Err("`days` names no day".into()),
             ExpectKeys { every: None, by: Some(by), from, time_zone: Some(zone), days } => Ok(Self::Daily {
-                from: time(from.as_deref().unwrap_or("00:00"))?,
-                by: time(&by)?,
-                zone: TimeZone::get(&zone).map_err(|_| {
-                    format!("the time zone {zone} is not known: write one such as Europe/Berlin, and install tzdata")
-                })?,
+                from: time_of_day(from.as_deref().unwrap_or("00:00"))?,
+                by: time_of_day(&by)?,
+                zone: time_zone(&zone)?,
                 days: days.unwrap_or(DAYS.map(String::from).into()).iter().map(day).collect::<Result<_, _>>()?,
             }),
             _ => Err("expect takes either `every`, or `by` with `time_zone` and perhaps `from` and `days`".into()),

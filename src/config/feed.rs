@@ -1,6 +1,7 @@
 //! A `[feeds.NAME]` table.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use super::{
     AuthenticatedBy, CompanionName, Expression, HoldIf, OnDuplicate, OnResend, Origin, Patterns, Rule, SameContent,
     SecretFile, duration, optional_duration, size,
 };
-use crate::model::{Charset, Result};
+use crate::model::{Charset, Result, TableName, Template};
 
 const MAX_NAME_LENGTH: usize = 40;
 
@@ -41,7 +42,25 @@ pub struct Feed {
     pub done_marker: Option<CompanionName>,
     pub checksum_file: Option<CompanionName>,
     #[serde(default)]
-    pub order: Order,
+    pub order: super::Order,
+    /// With an order by groups: each number waits for the one before it.
+    #[serde(default)]
+    pub gapless: bool,
+    /// One sender's files that agree on this are one delivery.
+    pub group_by: Option<Template>,
+    /// Whether files in the folders below the inbox are taken too.
+    #[serde(default)]
+    pub subfolders: bool,
+    pub window: Option<super::Window>,
+    /// The table that gets each rejected record.
+    pub rejects_table: Option<TableName>,
+    #[serde(default)]
+    pub notify: Vec<Spanned<super::Notify>>,
+    #[serde(skip)]
+    pub estate: Arc<super::Estate>,
+    /// The feed's settings as TOML, which the ledger keeps for auditors. It holds no secret.
+    #[serde(skip)]
+    pub settings_text: String,
     #[serde(default)]
     pub transaction: Transaction,
     #[serde(default)]
@@ -99,14 +118,6 @@ fn zip_files() -> Patterns {
 
 fn yes() -> bool {
     true
-}
-
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Order {
-    #[default]
-    Mtime,
-    Name,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -222,6 +233,9 @@ impl Feed {
         }
         if !self.source_entries.is_empty() {
             self.sources = super::source::sources_of(self, origin)?;
+        }
+        if let Some((_, message)) = self.finish_grouping().into_iter().next() {
+            return Err(origin.error(&name.span(), message));
         }
         self.check().map_err(|message| origin.error(&name.span(), message))
     }

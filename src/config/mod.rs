@@ -1,8 +1,12 @@
 //! TOML to checked settings.
 
 mod alerts;
+mod companion;
 mod database;
+mod estate;
 mod feed;
+mod grouping;
+mod notify;
 mod oauth;
 mod pgp;
 mod resend;
@@ -13,6 +17,7 @@ mod source;
 mod store;
 mod values;
 mod webhook;
+mod window;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -23,19 +28,24 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-pub use alerts::{Alerts, Channel, Expect, Smtp};
+pub use alerts::*;
+pub use companion::CompanionName;
 pub use database::{Database, Driver, Target};
-pub use feed::{Feed, Limits, Method, Order, Positions, Transaction};
+pub use estate::Estate;
+pub use feed::{Feed, Limits, Method, Positions, Transaction};
+pub use grouping::Order;
+pub use notify::*;
 pub use oauth::OAuth;
 pub use pgp::Pgp;
 pub use resend::{HoldIf, OnDuplicate, OnResend, SameContent};
-pub use rule::{DecimalMark, Quote, RecordFormat, Rule, Totals, TotalsPlace};
+pub use rule::*;
 pub use senders::AuthenticatedBy;
 pub use sftp::{Proxy, ProxyType, Sftp, SshLogin};
 pub use source::{Afterwards, Folder, Imap, Maildir, Server, Source, Tls};
 pub use store::{Cloud, Store};
-pub use values::{CompanionName, Expression, Patterns, Secret, SecretFile, duration, optional_duration, size};
+pub use values::{Expression, Patterns, Secret, SecretFile, duration, optional_duration, size};
 pub use webhook::{Webhook, WebhookFormat};
+pub use window::Window;
 
 use crate::model::{Fault, Result};
 
@@ -48,6 +58,15 @@ pub struct Config {
     pub log: Log,
     pub shutdown_timeout: Duration,
     pub feeds: Vec<Feed>,
+    /// The feeds whose settings or control files have errors. They are paused while the others run.
+    pub broken_feeds: Vec<BrokenFeed>,
+}
+
+#[derive(Debug, Clone)]
+pub struct BrokenFeed {
+    pub name: String,
+    /// Each names its file and line.
+    pub faults: Vec<Fault>,
 }
 
 #[derive(Deserialize)]
@@ -152,6 +171,12 @@ impl Config {
         found.ok_or_else(|| Fault::setup(format!("{} has no feed {name}", self.path.display())))
     }
 
+    /// Those of the broken feeds too.
+    pub fn feed_names(&self) -> impl Iterator<Item = &str> {
+        let broken = self.broken_feeds.iter().map(|feed| feed.name.as_str());
+        self.feeds.iter().map(|feed| feed.name.as_str()).chain(broken)
+    }
+
     /// That one, or else all.
     pub fn feeds_named(&self, name: Option<&str>) -> Result<Vec<&Feed>> {
         name.map_or_else(|| Ok(self.feeds.iter().collect()), |name| Ok(vec![self.feed(name)?]))
@@ -179,19 +204,26 @@ impl Config {
         for (name, mut feed) in document.feeds {
             feed.finish(&name, &origin)?;
             feed.alert_channels = alerts.channels();
-            if let Some(other) = feeds.iter().find(|other| other.inbox == feed.inbox) {
-                let message = format!(
-                    "feed {} has this inbox too: use one feed, with a load entry for each kind of member",
-                    other.name
-                );
-                return Err(origin.error(&name.span(), message));
+            for mut entry in std::mem::take(&mut feed.notify) {
+                entry.get_mut().finish(&feed, &alerts, &origin).map_err(|why| origin.error(&entry.span(), why))?;
+                feed.notify.push(entry);
             }
             feeds.push(feed);
         }
         if feeds.is_empty() {
             return Err(origin.error(&(0..0), "there is no feed: add a [feeds.NAME] table"));
         }
+        Estate::introduce(&mut feeds, std::iter::empty());
         let Document { http, log, shutdown_timeout, .. } = document;
-        Ok(Self { path: path.to_owned(), database, alerts, http, log, shutdown_timeout, feeds })
+        Ok(Self {
+            path: path.to_owned(),
+            database,
+            alerts,
+            http,
+            log,
+            shutdown_timeout,
+            feeds,
+            broken_feeds: Vec::new(),
+        })
     }
 }

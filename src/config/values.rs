@@ -8,7 +8,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use crate::model::{Fault, Result, Template};
+use crate::model::{Fault, Result};
 
 pub(super) fn seconds<const COUNT: u64>() -> Duration {
     Duration::from_secs(COUNT)
@@ -143,46 +143,6 @@ impl Expression {
 impl fmt::Display for Expression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0.as_str())
-    }
-}
-
-/// The name of a file that comes beside a delivery: `".done"`, `"{name}.ok"` or `"{stem}.md5"`.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "String")]
-pub struct CompanionName(Vec<Template>);
-
-impl TryFrom<String> for CompanionName {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let forms = if text.contains('{') {
-            vec![Template::try_from(text.clone())?]
-        } else {
-            let suffix = if text.starts_with(char::is_alphanumeric) { format!(".{text}") } else { text.clone() };
-            vec![format!("{{name}}{suffix}").try_into()?, format!("{{stem}}{suffix}").try_into()?]
-        };
-        let known = forms.iter().flat_map(Template::placeholders).all(|name| ["name", "stem"].contains(&name));
-        if known && !text.is_empty() && !text.contains('/') && !forms[0].is_just("name") {
-            Ok(Self(forms))
-        } else {
-            Err("write a suffix such as \".done\", or a name with {name} or {stem} in it".into())
-        }
-    }
-}
-
-impl CompanionName {
-    /// The names that the companion of this file may have.
-    pub fn names_for(&self, file: &str) -> impl Iterator<Item = String> {
-        let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
-        self.0.iter().map(move |form| form.render(|name| if name == "stem" { stem } else { file }))
-    }
-
-    /// Whether a name has the form of a companion, of whichever file.
-    pub fn could_be(&self, name: &str) -> bool {
-        let form = self.0[0].render(|_| "/").to_lowercase();
-        let (before, after) = form.split_once('/').unwrap_or_default();
-        let name = name.to_lowercase();
-        name.starts_with(before) && name.ends_with(after) && form != "/"
     }
 }
 

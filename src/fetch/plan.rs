@@ -55,6 +55,9 @@ pub fn files<'a>(feed: &Feed, listing: &'a [Entry]) -> Vec<Parcel<'a>> {
         parcels.push(Parcel { file, checksum, signature, marker, lacks_a_companion });
     }
     match feed.order {
+        Order::Groups(_) => {
+            parcels.sort_by_cached_key(|parcel| feed.position_of(&parcel.file.name).map(|it| it.rank()))
+        }
         Order::Mtime => parcels.sort_by_key(|parcel| (parcel.file.modified, &parcel.file.name)),
         Order::Name => parcels.sort_by_key(|parcel| &parcel.file.name),
     }

@@ -55,3 +55,8 @@ pub fn waiting_files(feed: &Feed) -> Result<Vec<std::path::PathBuf>> {
     }
     Ok(paths)
 }
+
+/// The same files, each by the path that it has, or had, below the inbox.
+pub fn waiting_names(feed: &Feed) -> Result<Vec<OsString>> {
+    Ok(waiting_files(feed)?.iter().filter_map(|path| path.file_name().map(OsStr::to_owned)).collect())
+}

@@ -17,7 +17,7 @@ mod writers;
 pub use detach::can_detach;
 pub use filed::{date_folder, filed_folders, filed_folders_until, files_under, remove_filed};
 pub use files::{Stamp, find_named, open, stamp};
-pub use listing::{inbox_files, waiting_files};
+pub use listing::{inbox_files, waiting_files, waiting_names};
 pub use origins::SourceNote;
 pub use probe::{prepare, prove};
 pub use reports::{PendingReports, REPORT_FILE, ReportNames, safe_name};

@@ -7,8 +7,8 @@ use crate::config::Order;
 
 pub(super) type Rank = (FileTime, OsString);
 
-pub(super) fn rank(order: Order, name: &OsStr, stamp: Stamp) -> Rank {
-    (if order == Order::Name { (0, 0) } else { stamp.modified }, name.to_owned())
+pub(super) fn rank(order: &Order, name: &OsStr, stamp: Stamp) -> Rank {
+    (if *order == Order::Name { (0, 0) } else { stamp.modified }, name.to_owned())
 }
 
 /// Sorts an inbox's files, each given with its rank and the time that it arrived.

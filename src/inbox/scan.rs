@@ -116,7 +116,7 @@ impl Scanner {
             if is_unsettled {
                 watched.look(&feed, &folder.path.join(&name), None)?;
             }
-            work.push((rank(feed.order, &name, stamp), id, is_unsettled.then(|| watched.settling.clone())));
+            work.push((rank(&feed.order, &name, stamp), id, is_unsettled.then(|| watched.settling.clone())));
             seen.insert(key);
         }
         self.empty_folders = empty_folders;
@@ -138,7 +138,7 @@ impl Scanner {
                 )?;
             }
             let settling = self.watched[&key].settling.clone();
-            files.push((rank(feed.order, &name, settling.stamp), self.watched[&key].arrived, settling));
+            files.push((rank(&feed.order, &name, settling.stamp), self.watched[&key].arrived, settling));
             seen.insert(key);
         }
         let orphans = self.look_at_orphans(&all_names)?;

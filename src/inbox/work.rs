@@ -156,7 +156,7 @@ impl<'a> WorkFolder<'a> {
         let mut ranks = Vec::new();
         for id in work_ids(self.feed)? {
             let glance = Self::new(self.feed, &id).glance()?;
-            ranks.extend(glance.map(|(name, stamp, _)| (rank(self.feed.order, &name, stamp), id)));
+            ranks.extend(glance.map(|(name, stamp, _)| (rank(&self.feed.order, &name, stamp), id)));
         }
         Ok(ranks.iter().min().is_none_or(|(_, first)| *first == self.id))
     }

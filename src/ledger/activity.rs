@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::Ledger;
-use super::deliveries::of_feeds;
+use super::listing::of_feeds;
 use super::sql::{LedgerSql, Values};
 use crate::db::{Param, Session};
 use crate::model::{DeliveryId, Name, Result};

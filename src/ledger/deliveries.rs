@@ -6,9 +6,10 @@ use std::ops::Range;
 use jiff::Timestamp;
 
 use super::Ledger;
-use super::sql::{COUNT_COLUMNS, LedgerSql, Values, count_params, placeholders, reason_param};
+use super::sequences::position_params;
+use super::sql::{COUNT_COLUMNS, LedgerSql, Values, count_params, reason_param};
 use crate::db::{Param, Session};
-use crate::model::{DeliveryId, LoadMode, Outcome, Report, Result, VERSION};
+use crate::model::{DeliveryId, LoadMode, Outcome, Position, Report, Result, VERSION};
 
 const HAS_CHANGED_TABLES: &str =
     "D.FINISHED_AT IS NOT NULL AND (D.STATE IN ('loaded', 'adopted', 'undone') OR D.RECORDS_LOADED > 0)";
@@ -74,35 +75,7 @@ pub enum Locked {
     Missing,
 }
 
-/// Which deliveries to list. They come newest first.
-#[derive(Debug, Clone, Default)]
-pub struct Filter<'a> {
-    pub id: Option<&'a str>,
-    /// None means any.
-    pub feeds: Vec<&'a str>,
-    pub outcome: Option<Outcome>,
-    /// The whole name of the dropped file.
-    pub file: Option<&'a str>,
-    /// The whole name of one of its members.
-    pub member: Option<&'a str>,
-    /// Part of the dropped file's name, in any letter case.
-    pub containing: Option<&'a str>,
-    /// Only those before this id, to page on.
-    pub before: Option<&'a str>,
-    pub after: Option<&'a str>,
-}
-
-/// The index on feeds serves one feed's deliveries in order. For several, the key's own order is quicker.
-pub(super) fn of_feeds(feeds: &[&str]) -> (String, Vec<Param>) {
-    let condition = match feeds.len() {
-        0 => "1 = 1".into(),
-        1 => "FEED = ?".into(),
-        count => format!("FEED || '' IN ({})", placeholders(count)),
-    };
-    (condition, feeds.iter().map(|feed| (*feed).into()).collect())
-}
-
-fn entry(mut row: Values) -> Result<Entry> {
+pub(super) fn entry(mut row: Values) -> Result<Entry> {
     let report = Report {
         delivery: row.id(),
         feed: row.text(),
@@ -130,41 +103,12 @@ fn entry(mut row: Values) -> Result<Entry> {
 }
 
 impl Ledger {
-    fn select_deliveries(&self, condition: &str) -> String {
+    pub(super) fn select_deliveries(&self, condition: &str) -> String {
         format!(
             "SELECT ID, FEED, FILE_NAME, FILE_BYTES, STATE, REASON, {COUNT_COLUMNS}, STARTED_AT, FINISHED_AT, VERSION, GREW, \
              LOAD_MODE, ATTEMPTS, FORCED, RETRY_KIND, SOURCE_ID, FOLDER, REPORTS FROM {} WHERE {condition}",
             self.table("DELIVERIES")
         )
-    }
-
-    pub fn deliveries(&self, session: &mut Session, filter: &Filter, most: usize) -> Result<Vec<Entry>> {
-        let like = filter
-            .containing
-            .map(|part| format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_")));
-        let has_member = format!("ID IN (SELECT DELIVERY_ID FROM {} WHERE NAME = ?)", self.table("MEMBERS"));
-        let tests = [
-            ("ID = ?", filter.id),
-            ("STATE = ?", filter.outcome.map(Outcome::as_str)),
-            ("FILE_NAME = ?", filter.file),
-            (&has_member, filter.member),
-            ("UPPER(FILE_NAME) LIKE UPPER(?) ESCAPE '!'", like.as_deref()),
-            ("ID < ?", filter.before),
-            ("ID > ?", filter.after),
-        ];
-        let (mut condition, mut params) = of_feeds(&filter.feeds);
-        for (test, value) in tests.into_iter().filter_map(|(test, value)| Some((test, value?))) {
-            condition = format!("{condition} AND {test}");
-            params.push(value.into());
-        }
-        let sql = self.select_deliveries(&format!("{condition} ORDER BY ID DESC"));
-        session.select_first(most, &sql, &params)?.into_iter().map(entry).collect()
-    }
-
-    /// When the feed's latest loaded delivery was committed.
-    pub fn last_loaded(&self, session: &mut Session, feed: &str) -> Result<Option<Timestamp>> {
-        let filter = Filter { feeds: vec![feed], outcome: Some(Outcome::Loaded), ..Filter::default() };
-        Ok(self.deliveries(session, &filter, 1)?.pop().and_then(|entry| entry.report.finished_at))
     }
 
     /// A delivery that was undone still counts, so a re-send cannot pass for a repeat of the one before it.
@@ -270,7 +214,8 @@ impl Ledger {
         self.update(session, id, "ATTEMPTS", vec![attempts.into()])
     }
 
-    pub fn record_verdict(&self, session: &mut Session, entry: &Entry) -> Result<()> {
+    /// `position` is the delivery's place in its sender's order, if the feed has one.
+    pub fn record_verdict(&self, session: &mut Session, entry: &Entry, position: Option<&Position>) -> Result<()> {
         let report = &entry.report;
         let mut params = vec![report.outcome.as_str().into(), reason_param(report.reason.as_deref())];
         params.extend(count_params(report.counts));
@@ -279,10 +224,14 @@ impl Ledger {
             [entry.folder.as_deref(), entry.reports.as_deref(), report.load_mode.map(LoadMode::as_str)]
                 .map(Param::from),
         );
+        params.extend(position_params(&report.feed, position));
         self.update(
             session,
             &report.delivery,
-            &format!("STATE, REASON, {COUNT_COLUMNS}, FILE_BYTES, FINISHED_AT, VERSION, FOLDER, REPORTS, LOAD_MODE"),
+            &format!(
+                "STATE, REASON, {COUNT_COLUMNS}, FILE_BYTES, FINISHED_AT, VERSION, FOLDER, REPORTS, LOAD_MODE, \
+                 SEQUENCE_KEY, SEQUENCE_RANK, SEQUENCE_VALUE"
+            ),
             params,
         )
     }

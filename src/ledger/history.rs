@@ -5,8 +5,11 @@ use serde::Serialize;
 
 use super::Ledger;
 use super::sql::{LedgerSql, Values, reason_param};
-use crate::db::Session;
+use crate::db::{Param, Session};
 use crate::model::{DeliveryId, Result};
+
+/// Stands for the id in a row that is about a whole feed.
+const NO_DELIVERY: &str = "-";
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Action {
@@ -38,14 +41,31 @@ impl Ledger {
         session.send(&self.insert_sql("HISTORY", "DELIVERY_ID, DONE_AT, DONE_BY, ACTION, DETAIL"), &[params])
     }
 
+    /// Records what was done to a feed as a whole, such as a pause.
+    pub fn record_feed_action(&self, session: &mut Session, feed: &str, action: &str, detail: &str) -> Result<()> {
+        let params = [NO_DELIVERY, feed, &this_user(), action].map(Param::from);
+        let params = [&params[..], &[Timestamp::now().into(), reason_param(Some(detail))]].concat();
+        session.send(&self.insert_sql("HISTORY", "DELIVERY_ID, FEED, DONE_BY, ACTION, DONE_AT, DETAIL"), &[params])
+    }
+
+    /// What was done to the feed as a whole, oldest first.
+    pub fn feed_history(&self, session: &mut Session, feed: &str) -> Result<Vec<Action>> {
+        if self.reads_version_1 {
+            return Ok(Vec::new());
+        }
+        self.actions(session, "DELIVERY_ID = ? AND FEED = ?", &[NO_DELIVERY.into(), feed.into()])
+    }
+
     pub fn history(&self, session: &mut Session, id: &DeliveryId) -> Result<Vec<Action>> {
-        let sql = format!(
-            "SELECT DONE_AT, DONE_BY, ACTION, DETAIL FROM {} WHERE DELIVERY_ID = ? ORDER BY DONE_AT",
-            self.table("HISTORY")
-        );
+        self.actions(session, "DELIVERY_ID = ?", &[id.as_str().into()])
+    }
+
+    fn actions(&self, session: &mut Session, condition: &str, params: &[Param]) -> Result<Vec<Action>> {
+        let table = self.table("HISTORY");
+        let sql = format!("SELECT DONE_AT, DONE_BY, ACTION, DETAIL FROM {table} WHERE {condition} ORDER BY DONE_AT");
         let action = |mut row: Values| {
             Ok(Action { at: row.time()?, by: row.text(), action: row.text(), detail: row.optional() })
         };
-        session.select(&sql, &[id.as_str().into()])?.into_iter().map(action).collect()
+        session.select(&sql, params)?.into_iter().map(action).collect()
     }
 }

@@ -49,3 +49,7 @@ pub fn named_content_key(sender: Option<&str>, hash: &str, name: &str) -> String
 pub fn shape_key(feed: &str, sender: Option<&str>, entry: &str, table: &TableName) -> String {
     key(&[feed, sender.unwrap_or(""), entry, &table.to_string(), "shape"])
 }
+
+pub(super) fn sequence_key(feed: &str, sender: Option<&str>) -> String {
+    key(&[feed, sender.unwrap_or(""), "sequence"])
+}

@@ -6,20 +6,25 @@ mod deliveries;
 mod escapes;
 mod history;
 mod keys;
+mod listing;
 mod loads;
 mod members;
+mod pauses;
 mod schema;
+mod sequences;
 mod sql;
 
 use std::sync::Arc;
 
-pub use activity::{Hour, RejectReason};
-pub use alerts::{Bundle, Refusal};
-pub use deliveries::{Entry, Filter, Latest, Locked, Retry};
+pub use activity::*;
+pub use alerts::*;
+pub use deliveries::{Entry, Latest, Locked, Retry};
 pub use history::{Action, this_user};
 pub use keys::{Keys, content_key, name_key, named_content_key, recent_key, shape_key};
+pub use listing::*;
 pub use loads::{Load, LoadId, Search, Share, ShareId};
 pub use members::{MemberRow, Placement};
+pub use sequences::LONGEST_POSITION;
 
 use crate::config::Database;
 use crate::model::Name;

@@ -11,13 +11,15 @@ use crate::model::{Fault, Result, failpoint};
 /// then fails at its next load, before it can commit a row that the new rules would not know of.
 const MIGRATIONS: [&str; 2] = [include_str!("version_1.sql"), include_str!("version_2.sql")];
 
-const PRIVILEGES: [(&str, &str); 7] = [
+const PRIVILEGES: [(&str, &str); 9] = [
     ("DELIVERIES", "SELECT, INSERT, UPDATE"),
     ("MEMBERS", "SELECT, INSERT, UPDATE, DELETE"),
     ("TABLES", "SELECT, INSERT, UPDATE, DELETE"),
     ("HISTORY", "SELECT, INSERT"),
     ("ALERTS", "SELECT, INSERT, UPDATE"),
     ("LOCKS", "SELECT, INSERT, UPDATE"),
+    ("PAUSES", "SELECT, INSERT, DELETE"),
+    ("PASSED_OVER", "SELECT, INSERT, DELETE"),
     ("VERSIONS", "SELECT"),
 ];
 

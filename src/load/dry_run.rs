@@ -254,5 +254,5 @@ pub fn record_adopted(
     }
     ledger.record_tables(session, id, &rows)?;
     ledger.forget_sketches(session, &Vec::from_iter(keys.iter().flat_map(|keys| keys.outdated.clone())))?;
-    ledger.record_verdict(session, &entry).map(|()| true)
+    ledger.record_verdict(session, &entry, plan.feed.position_of(&report.file).as_ref()).map(|()| true)
 }

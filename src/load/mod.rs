@@ -1,6 +1,7 @@
 //! One delivery from claim to filing. `attempt` has the whole path, and `decide` the rules.
 
 mod account;
+mod announce;
 mod attempt;
 mod attempt_count;
 mod checksum;
@@ -10,6 +11,7 @@ mod delivery;
 mod dropped_file;
 mod dry_run;
 mod execute;
+pub mod expected_rows;
 mod facts;
 mod growth;
 mod guards;
@@ -19,6 +21,7 @@ mod insert;
 mod journal;
 mod lookup;
 mod member_logs;
+mod pauses;
 mod plan;
 mod preview;
 mod refusals;
@@ -31,6 +34,7 @@ mod transaction;
 mod verdict;
 
 pub use account::{Account, Journal, Stop, StopRules};
+pub use announce::*;
 pub use attempt::{Attempt, Ending};
 pub use attempt_count::Ticket;
 pub use decide::Decision;
@@ -43,7 +47,8 @@ pub use halt::Postponed;
 pub use insert::{Database, Inserter};
 pub use journal::{LogFiles, summary};
 pub use lookup::loads_beside;
+pub use pauses::{PAUSE_NOTICE, Pauses};
 pub use plan::{FeedPlan, Fitted};
 pub use row_sets::{Footprints, RowSet, Tests, count_by};
 pub use stage::{prove_store, remove_uploads, sweep};
-pub use verdict::{filed_path, raise, rewrite_report, set_aside};
+pub use verdict::{filed_path, rewrite_report, set_aside};

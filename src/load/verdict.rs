@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
+use super::announce::announce_verdict;
 use super::dropped_file::DroppedFile;
 use super::halt::{Failure, Halt, Postponed};
 use super::hooks::blame_statement;
@@ -15,7 +16,7 @@ use crate::config::{Feed, OnResend};
 use crate::db::Session;
 use crate::inbox::{PendingReports, ReportNames, WorkFolder, date_folder, safe_name};
 use crate::ledger::Entry;
-use crate::model::{Alert, AlertKind, Fault, LoadMode, MemberReport, Outcome, Report, Result, VERSION, failpoint};
+use crate::model::{Fault, LoadMode, MemberReport, Outcome, Report, Result, VERSION, failpoint};
 
 /// The folder's name under the archive or error folder.
 fn folder_name(report: &Report) -> String {
@@ -106,8 +107,8 @@ pub fn commit_verdict(
     let pending = &transaction.logs.pending;
     write_report(&entry.report, &pending.path_for(ReportNames::report_file(&entry.report.file)))?;
     entry.reports = Some(pending.token.clone());
-    plan.ledger.record_verdict(session, entry)?;
-    AlertKind::of(&entry.report).map_or(Ok(()), |kind| raise(plan, kind, entry, session))?;
+    plan.ledger.record_verdict(session, entry, plan.feed.position_of(&entry.report.file).as_ref())?;
+    announce_verdict(plan, entry, session)?;
     commit(pending, &entry.report.file, file, session)
 }
 
@@ -119,12 +120,6 @@ pub fn set_aside(plan: &FeedPlan, entry: &mut Entry, reason: String, session: &m
         Err(Halt::Fault(fault)) => Err(fault),
         _ => file_away(&plan.feed, &folder, entry, tokens).map(drop),
     }
-}
-
-/// Puts an alert into the open transaction, if there is a channel for it.
-pub fn raise(plan: &FeedPlan, kind: AlertKind, entry: &Entry, session: &mut Session) -> Result<()> {
-    let alert = Alert::about_delivery(kind, &entry.report, filed_path(&plan.feed, entry).as_deref());
-    plan.ledger.add_alert(session, &plan.feed.alert_channels, &alert)
 }
 
 /// Commits, if the reports are on disk and the file is as it was. A deferred constraint may refuse.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{DeliveryId, Fault, Report, TableName};
+use super::{DeliveryId, Fault, Gap, Report, Suspension, TableName};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Event<'a> {
@@ -41,6 +41,16 @@ pub enum Event<'a> {
     /// The feed's folders, login and tables work: at start, or again after a fault.
     Working {
         feed: &'a str,
+    },
+    /// The feed has been paused by a person or has left its window; or, with `None`, that is over.
+    Suspended {
+        feed: &'a str,
+        suspension: Option<&'a Suspension>,
+    },
+    /// The gaps in the feed's sequences have changed, and are now these.
+    Gaps {
+        feed: &'a str,
+        gaps: &'a [Gap],
     },
     /// A file changed after its rows were committed. If that can be mended, its delivery has been queued again.
     Grew {

@@ -14,9 +14,11 @@ mod locale;
 mod mask;
 mod name;
 mod number;
+mod sequence;
 mod shape;
 mod sketch;
 pub mod sql;
+mod suspension;
 mod table;
 mod template;
 
@@ -33,8 +35,10 @@ pub use locale::Locale;
 pub use mask::{DateError, Mask};
 pub use name::{Name, TableName};
 pub use number::{Decimal, NumberError};
+pub use sequence::{Gap, Position};
 pub use shape::Shape;
 pub use sketch::{Overlap, Sketch};
+pub use suspension::Suspension;
 pub use table::{Column, ColumnType, ForeignKey, Table};
 pub use template::Template;
 

@@ -63,6 +63,13 @@ pub fn log(event: Event, before: Option<&Condition>) {
                 "the file changed after its verdict, and that cannot be mended"
             )
         }
+        Event::Suspended { feed, suspension: Some(suspension) } => {
+            info!(feed, reason = suspension.to_string(), "suspended")
+        }
+        Event::Suspended { feed, suspension: None } => info!(feed, "no longer suspended"),
+        Event::Gaps { feed, gaps } => {
+            gaps.iter().for_each(|gap| warn!(feed, reason = gap.to_string(), "a gap in the sequence"))
+        }
         Event::Polled { .. } | Event::Expected { .. } => {}
         Event::Alerted { channel, alerts } => info!(channel, alerts, "alerted"),
         Event::AlertFailed { channel, fault } => warn!(channel, reason = fault.message, "cannot alert"),

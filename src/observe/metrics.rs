@@ -170,7 +170,7 @@ impl Metrics {
             Event::Retrying { feed, .. } => self.retries.with_label_values(&[feed]).inc(),
             Event::Paused { feed, .. } => self.paused.with_label_values(&[feed]).set(1.0),
             Event::Working { feed } => self.paused.with_label_values(&[feed]).set(0.0),
-            Event::Polled { .. } => {}
+            Event::Polled { .. } | Event::Suspended { .. } | Event::Gaps { .. } => {}
             Event::Expected { feed, is_overdue } => self.overdue.with_label_values(&[feed]).set(is_overdue.into()),
             Event::Alerted { channel, alerts } => self.alerts_sent.with_label_values(&[channel]).inc_by(alerts),
             Event::AlertFailed { channel, .. } => self.alert_failures.with_label_values(&[channel]).inc(),

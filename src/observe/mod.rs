@@ -15,7 +15,7 @@ pub use logs::init_logging;
 
 use crate::config::{Config, Feed};
 use crate::db::Pool;
-use crate::model::{Event, Fault, Result};
+use crate::model::{Event, Fault, Gap, Result, Suspension};
 use metrics::Metrics;
 
 /// A scan this much overdue is taken for a hung mount.
@@ -37,6 +37,8 @@ pub struct FeedState {
     pub waiting: usize,
     pub oldest: Duration,
     pub last_scan: Option<Instant>,
+    pub suspension: Option<Suspension>,
+    pub gaps: Vec<Gap>,
 }
 
 impl FeedState {
@@ -112,6 +114,14 @@ impl Observer {
                 feeds.entry(feed.to_owned()).and_modify(|state| {
                     (state.waiting, state.oldest, state.last_scan) = (waiting, oldest, Some(Instant::now()))
                 });
+                (feed, None)
+            }
+            Event::Suspended { feed, suspension } => {
+                feeds.entry(feed.to_owned()).and_modify(|state| state.suspension = suspension.cloned());
+                (feed, None)
+            }
+            Event::Gaps { feed, gaps } => {
+                feeds.entry(feed.to_owned()).and_modify(|state| state.gaps = gaps.to_vec());
                 (feed, None)
             }
             Event::Working { feed } => (feed, Some(Condition::Working)),

@@ -1,17 +1,19 @@
 //! What operators ask of the ledger, the folders and the tables, and what they change there.
 
 mod adopt;
+pub mod compare;
 mod grants;
 mod lookup;
 mod retention;
 mod retry;
 mod set_aside;
+mod steering;
 mod undo;
 mod verify;
 
 pub use adopt::Adoption;
 pub use grants::Schema;
-pub use lookup::{Backlog, Detail, Sighting, sightings};
+pub use lookup::*;
 pub use retention::purge_archive;
 pub use retry::{RetryOptions, mend_growth};
 pub use undo::Undoing;
@@ -63,11 +65,7 @@ impl<'a> Books<'a> {
     where
         'a: 'n,
     {
-        if names.is_empty() {
-            self.config.feeds.iter().map(|feed| feed.name.as_str()).collect()
-        } else {
-            names.to_vec()
-        }
+        if names.is_empty() { self.config.feed_names().collect() } else { names.to_vec() }
     }
 
     /// Runs `change` with the deliveries locked and their members filled in. What it does not commit is rolled back.

@@ -2,11 +2,14 @@
 
 mod alerts;
 mod commands;
+mod configuration;
 mod control;
 mod crashes;
+mod estate;
 #[path = "../faults/shared/mod.rs"]
 mod faults;
 mod health;
+mod importing;
 mod infer;
 mod limits;
 #[path = "../loading/mod.rs"]
@@ -14,6 +17,7 @@ mod loading;
 mod mail;
 mod mail_senders;
 mod metrics_reference;
+mod notifying;
 mod oauth;
 mod open_files;
 mod pgp;
@@ -22,6 +26,7 @@ mod reference;
 mod schema;
 mod signatures;
 mod sqlldr;
+mod status_page;
 #[path = "../support/mod.rs"]
 mod support;
 mod watching;

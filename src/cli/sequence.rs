@@ -1,0 +1,121 @@
+//! `dropload pass-over` and `dropload restart-order`.
+
+use std::ops::RangeInclusive;
+
+use clap::Args;
+use serde_json::json;
+
+use super::text::printable;
+use super::{Consent, Reporting, Status, print_json, with_books};
+use crate::config::{Config, Feed, Order};
+use crate::model::{Fault, Position, Result};
+
+#[derive(Args)]
+struct Sequence {
+    #[command(flatten)]
+    reporting: Reporting,
+    /// The feed's name
+    feed: String,
+    /// Whose sequence it is, if the feed's name_pattern has a group called sender
+    #[arg(long)]
+    sender: Option<String>,
+    /// Why, for the ledger's history
+    #[arg(long, value_name = "TEXT")]
+    reason: String,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(Args)]
+pub struct PassOver {
+    #[command(flatten)]
+    sequence: Sequence,
+    /// A number such as 42, or a range such as 42-45
+    #[arg(value_name = "NUMBER", value_parser = numbers)]
+    numbers: RangeInclusive<u64>,
+}
+
+#[derive(Args)]
+pub struct RestartOrder {
+    #[command(flatten)]
+    sequence: Sequence,
+}
+
+fn numbers(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let [first, last] = [first, last].map(|value| Position { sender: None, value: value.into() }.number());
+    let range = first.zip(last).map(|(first, last)| first..=last);
+    range.filter(|range| !range.is_empty()).ok_or("write a number such as 42, or a range such as 42-45")
+}
+
+impl Sequence {
+    fn feed<'a>(&self, config: &'a Config) -> Result<&'a Feed> {
+        let (feed, name) = (config.feed(&self.feed)?, &self.feed);
+        match (&feed.order, feed.names_senders(), &self.sender) {
+            (Order::Mtime | Order::Name, ..) => {
+                Err(Fault::setup(format!("feed {name} has no order such as \"{{seq}}\"")))
+            }
+            (_, true, None) => Err(Fault::setup(format!("feed {name} has an order for each sender: give --sender"))),
+            (_, false, Some(_)) => {
+                Err(Fault::setup(format!("feed {name} has no group called sender in its name_pattern")))
+            }
+            _ => Ok(feed),
+        }
+    }
+
+    /// Shows the effect, and makes the change if the person agrees.
+    fn change(
+        &self,
+        config: &Config,
+        effect: impl FnOnce(Option<&Position>) -> Result<String>,
+        change: impl FnOnce(&mut crate::operate::Books, &Feed) -> Result<()>,
+    ) -> Result<Status> {
+        let (feed, json) = (self.feed(config)?, self.reporting.json);
+        let (last, is_done) = with_books(config, |books| {
+            let last = books.furthest_loaded(feed, self.sender.as_deref())?;
+            let effect = effect(last.as_ref())?;
+            if !json {
+                let last = last
+                    .as_ref()
+                    .map_or("Nothing has loaded yet.".into(), |last| format!("The last to load was {}.", last.value));
+                say!("{} {effect}", printable(&last));
+            }
+            let is_done = self.consent.is_given(&self.reporting)?;
+            if is_done {
+                change(books, feed)?;
+            }
+            Ok((last.map(|last| last.value), is_done))
+        })?;
+        if json {
+            print_json(&json!({ "feed": feed.name, "sender": self.sender, "last_loaded": last, "done": is_done }));
+        } else {
+            say!("{}", if is_done { "Done." } else { "Nothing was changed. To go ahead, add --yes." });
+        }
+        Ok(Status::Success)
+    }
+}
+
+pub fn pass_over(PassOver { sequence, numbers }: &PassOver) -> Result<Status> {
+    let config = sequence.reporting.config.load()?;
+    if !sequence.feed(&config)?.gapless {
+        return Err(Fault::setup(format!("feed {} is not gapless, so it waits for no number", sequence.feed)));
+    }
+    let (first, last) = (numbers.start(), numbers.end());
+    let effect = |loaded: Option<&Position>| match loaded.and_then(Position::number) {
+        Some(loaded) if loaded >= *last => {
+            Err(Fault::setup(format!("number {loaded} has loaded, so nothing waits for {last}")))
+        }
+        _ if first == last => Ok(format!("Later files will no longer wait for number {first}.")),
+        _ => Ok(format!("Later files will no longer wait for numbers {first} to {last}.")),
+    };
+    sequence.change(&config, effect, |books, feed| {
+        books.pass_over(feed, sequence.sender.as_deref(), numbers, &sequence.reason)
+    })
+}
+
+pub fn restart_order(RestartOrder { sequence }: &RestartOrder) -> Result<Status> {
+    let effect = |_: Option<&Position>| Ok("The next file will start the order anew, whatever its place.".into());
+    sequence.change(&sequence.reporting.config.load()?, effect, |books, feed| {
+        books.restart_order(feed, sequence.sender.as_deref(), &sequence.reason)
+    })
+}

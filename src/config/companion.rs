@@ -1,0 +1,75 @@
+//! The name of a file that comes beside a delivery, such as its done marker.
+
+use serde::Deserialize;
+
+use super::Expression;
+use crate::model::Template;
+
+const OWN_PLACEHOLDERS: [&str; 2] = ["name", "stem"];
+
+/// Written as `".done"`, `"{name}.ok"`, `"{stem}.md5"` or, with a group of the feed's `name_pattern`, `"BATCH_{day}.trg"`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct CompanionName {
+    forms: Vec<Template>,
+    /// The feed's `name_pattern`, if the name uses its groups.
+    groups_from: Option<Expression>,
+}
+
+impl TryFrom<String> for CompanionName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let forms = if text.contains('{') {
+            vec![Template::try_from(text.clone())?]
+        } else {
+            let suffix = if text.starts_with(char::is_alphanumeric) { format!(".{text}") } else { text.clone() };
+            vec![format!("{{name}}{suffix}").try_into()?, format!("{{stem}}{suffix}").try_into()?]
+        };
+        if text.is_empty() || text.contains('/') || forms[0].is_just("name") || forms[0].placeholders().next().is_none()
+        {
+            return Err("write a suffix such as \".done\", or a name with {name} or {stem} in it".into());
+        }
+        Ok(Self { forms, groups_from: None })
+    }
+}
+
+impl CompanionName {
+    /// The placeholders that must be groups of the feed's `name_pattern`.
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.forms[0].placeholders().filter(|name| !OWN_PLACEHOLDERS.contains(name))
+    }
+
+    pub(super) fn take_groups_from(&mut self, pattern: Option<&Expression>) {
+        self.groups_from = pattern.filter(|_| self.groups().next().is_some()).cloned();
+    }
+
+    /// Whether one such file stands for a whole set, and not for one file.
+    pub fn is_for_a_set(&self) -> bool {
+        self.forms[0].placeholders().all(|name| !OWN_PLACEHOLDERS.contains(&name))
+    }
+
+    /// The paths that the companion of this file may have. It lies in the file's own folder.
+    pub fn names_for(&self, path: &str) -> impl Iterator<Item = String> {
+        let (folder, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+        let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
+        let groups = self.groups_from.as_ref().and_then(|pattern| pattern.groups(path)).unwrap_or_default();
+        self.forms.iter().map(move |form| {
+            let name = form.render(|name| match name {
+                "name" => file,
+                "stem" => stem,
+                _ => groups.iter().find(|(group, _)| group == name).map_or("", |(_, value)| value),
+            });
+            // A group may span folders, and a sender's text must not lead out of this one.
+            format!("{folder}{}", name.replace('/', "_"))
+        })
+    }
+
+    /// Whether a path has the form of a companion, of whichever file.
+    pub fn could_be(&self, path: &str) -> bool {
+        let form = self.forms[0].render(|_| "/").to_lowercase();
+        let (before, after) = (form.split('/').next().unwrap_or(""), form.rsplit('/').next().unwrap_or(""));
+        let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
+        name.starts_with(before) && name.ends_with(after) && !(before.is_empty() && after.is_empty())
+    }
+}

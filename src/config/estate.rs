@@ -1,0 +1,44 @@
+//! What a feed must know of the other feeds, so that it takes none of their files.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Feed;
+
+#[derive(Debug, Default)]
+pub struct Estate {
+    /// Every feed's name, those with errors included.
+    pub feed_names: HashSet<String>,
+    /// Every feed's inbox, archive and error folder. No search of subfolders enters one.
+    pub folders: HashSet<PathBuf>,
+    /// For each inbox that several feeds have, those feeds.
+    shared_inboxes: HashMap<PathBuf, Vec<Feed>>,
+}
+
+impl Estate {
+    /// Gives each feed its view of all. `other_names` are those of the feeds that have errors.
+    pub fn introduce(feeds: &mut [Feed], other_names: impl Iterator<Item = String>) {
+        let mut estate = Self { feed_names: other_names.collect(), ..Self::default() };
+        let mut by_inbox = HashMap::<&PathBuf, Vec<&Feed>>::new();
+        for feed in &*feeds {
+            estate.feed_names.insert(feed.name.clone());
+            estate.folders.extend([&feed.inbox, &feed.archive, &feed.error].map(PathBuf::clone));
+            by_inbox.entry(&feed.inbox).or_default().push(feed);
+        }
+        for (inbox, sharers) in by_inbox.into_iter().filter(|(_, sharers)| sharers.len() > 1) {
+            let mut sharers = Vec::from_iter(sharers.into_iter().cloned());
+            sharers.iter_mut().for_each(|feed| feed.estate = Arc::default());
+            estate.shared_inboxes.insert(inbox.clone(), sharers);
+        }
+        let estate = Arc::new(estate);
+        feeds.iter_mut().for_each(|feed| feed.estate = estate.clone());
+    }
+}
+
+impl Feed {
+    /// The other feeds that have this inbox.
+    pub fn neighbours(&self) -> impl Iterator<Item = &Self> {
+        self.estate.shared_inboxes.get(&self.inbox).into_iter().flatten().filter(|other| other.name != self.name)
+    }
+}

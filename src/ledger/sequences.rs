@@ -1,0 +1,106 @@
+//! How far each sender's sequence has got, in a feed that is ordered by groups of its files' names.
+
+use std::ops::RangeInclusive;
+
+use super::Ledger;
+use super::keys::sequence_key;
+use super::sql::{LedgerSql, Values};
+use crate::db::{Param, Session};
+use crate::model::{DeliveryId, Gap, Position, Result};
+
+/// A duplicate counts, since the tables hold what its sender meant.
+const HAS_LOADED: &str = "STATE IN ('loaded', 'adopted', 'duplicate')";
+const HAS_NOT_LOADED: &str = "STATE IN ('failed', 'held', 'undone')";
+/// A delivery has no place in the order if its value is longer than this many bytes.
+pub const LONGEST_POSITION: usize = 100;
+
+/// The values of `SEQUENCE_KEY`, `SEQUENCE_RANK` and `SEQUENCE_VALUE`.
+pub(super) fn position_params(feed: &str, position: Option<&Position>) -> [Param; 3] {
+    let position = position.filter(|position| position.value.len() <= LONGEST_POSITION);
+    let texts = position.map(|it| [sequence_key(feed, it.sender.as_deref()), it.rank(), it.value.clone()]);
+    texts.unwrap_or_default().map(|text| text.as_str().into())
+}
+
+impl Ledger {
+    /// The first of the sender's deliveries that the end of a query finds, with its position.
+    fn first_in_sequence(
+        &self,
+        session: &mut Session,
+        (feed, sender): (&str, Option<&str>),
+        condition: &str,
+        params: &[Param],
+    ) -> Result<Option<(DeliveryId, Position)>> {
+        if self.reads_version_1 {
+            return Ok(None);
+        }
+        let sql = format!(
+            "SELECT ID, SEQUENCE_VALUE FROM {} WHERE SEQUENCE_KEY = ? AND {condition}",
+            self.table("DELIVERIES")
+        );
+        let params = [&[sequence_key(feed, sender).as_str().into()], params].concat();
+        let found = |mut row: Values| (row.id(), Position { sender: sender.map(String::from), value: row.text() });
+        Ok(session.select_first(1, &sql, &params)?.pop().map(found))
+    }
+
+    /// The sender's delivery that is furthest in the order, of those that have loaded.
+    pub fn furthest_loaded(
+        &self,
+        session: &mut Session,
+        feed: &str,
+        sender: Option<&str>,
+    ) -> Result<Option<(DeliveryId, Position)>> {
+        self.first_in_sequence(session, (feed, sender), &format!("{HAS_LOADED} ORDER BY SEQUENCE_RANK DESC"), &[])
+    }
+
+    /// What keeps the sender's file with this number from loading, in a gapless feed.
+    pub fn gap_before(&self, session: &mut Session, feed: &str, position: &Position) -> Result<Option<Gap>> {
+        let (sender, Some(waiting)) = (position.sender.as_deref(), position.number()) else { return Ok(None) };
+        // A sequence starts with the first number that comes, whether or not that loads.
+        let next = match self.furthest_loaded(session, feed, sender)? {
+            Some((_, last)) => last.number().map(|number| number + 1),
+            None => {
+                let lowest = format!("{HAS_NOT_LOADED} ORDER BY SEQUENCE_RANK");
+                self.first_in_sequence(session, (feed, sender), &lowest, &[])?.and_then(|(_, first)| first.number())
+            }
+        };
+        let Some(mut missing) = next.filter(|next| *next < waiting) else { return Ok(None) };
+        let sql = format!(
+            "SELECT FIRST_NUMBER, LAST_NUMBER FROM {} WHERE SEQUENCE_KEY = ? AND LAST_NUMBER >= ? ORDER BY FIRST_NUMBER",
+            self.table("PASSED_OVER")
+        );
+        for mut row in session.select(&sql, &[sequence_key(feed, sender).as_str().into(), missing.into()])? {
+            let passed: RangeInclusive<u64> = row.number()?..=row.number()?;
+            if passed.contains(&missing) {
+                missing = passed.end() + 1;
+            }
+        }
+        if missing >= waiting {
+            return Ok(None);
+        }
+        let rank = Position { sender: None, value: missing.to_string() }.rank();
+        let latest = format!("SEQUENCE_RANK = ? AND {HAS_NOT_LOADED} ORDER BY ID DESC");
+        let unloaded = self.first_in_sequence(session, (feed, sender), &latest, &[rank.as_str().into()])?;
+        let (feed, sender) = (feed.to_owned(), position.sender.clone());
+        Ok(Some(Gap { feed, sender, missing, waiting, unloaded_delivery: unloaded.map(|(id, _)| id) }))
+    }
+
+    pub fn pass_over(
+        &self,
+        session: &mut Session,
+        (feed, sender): (&str, Option<&str>),
+        numbers: &RangeInclusive<u64>,
+    ) -> Result<()> {
+        let row = vec![sequence_key(feed, sender).as_str().into(), (*numbers.start()).into(), (*numbers.end()).into()];
+        session.send(&self.insert_sql("PASSED_OVER", "SEQUENCE_KEY, FIRST_NUMBER, LAST_NUMBER"), &[row])
+    }
+
+    /// Takes the sender's deliveries out of the order, so that the next file starts it anew.
+    pub fn restart_sequence(&self, session: &mut Session, feed: &str, sender: Option<&str>) -> Result<()> {
+        let key = [vec![sequence_key(feed, sender).as_str().into()]];
+        session.send(
+            &format!("UPDATE {} SET SEQUENCE_KEY = NULL WHERE SEQUENCE_KEY = ?", self.table("DELIVERIES")),
+            &key,
+        )?;
+        session.send(&format!("DELETE FROM {} WHERE SEQUENCE_KEY = ?", self.table("PASSED_OVER")), &key)
+    }
+}

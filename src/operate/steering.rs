@@ -1,0 +1,105 @@
+//! What an operator says about a feed as a whole: pauses, and numbers that its sequence is to go on without.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
+
+use jiff::Timestamp;
+
+use super::Books;
+use crate::config::Feed;
+use crate::inbox;
+use crate::ledger::Action;
+use crate::model::{Fault, Gap, Position, Result, Suspension, name_text};
+
+impl Books<'_> {
+    /// Why each suspended feed starts no loads just now, by its name.
+    pub fn suspensions(&mut self) -> Result<HashMap<String, Suspension>> {
+        let mut suspensions = if self.has_ledger { self.ledger.pauses(self.session)? } else { HashMap::new() };
+        for feed in &self.config.feeds {
+            if let Some(until) = feed.window.as_ref().and_then(|window| window.closed_until(Timestamp::now())) {
+                suspensions.entry(feed.name.clone()).or_insert(Suspension::Window { until });
+            }
+        }
+        Ok(suspensions)
+    }
+
+    /// The gaps that the feed's waiting files are behind. It lists the inbox, if the feed is gapless.
+    pub fn gaps(&mut self, feed: &Feed) -> Result<Vec<Gap>> {
+        if !feed.gapless || !self.has_ledger {
+            return Ok(Vec::new());
+        }
+        let mut lowest = BTreeMap::<Option<String>, Position>::new();
+        for position in inbox::waiting_names(feed)?.iter().filter_map(|name| feed.position_of(&name_text(name))) {
+            if lowest.get(&position.sender).is_none_or(|lowest| position.rank() < lowest.rank()) {
+                lowest.insert(position.sender.clone(), position);
+            }
+        }
+        lowest.values().filter_map(|it| self.ledger.gap_before(self.session, &feed.name, it).transpose()).collect()
+    }
+
+    /// The pauses, resumptions and changes to its sequence, oldest first.
+    pub fn feed_history(&mut self, feed: &str) -> Result<Vec<Action>> {
+        if self.has_ledger { self.ledger.feed_history(self.session, feed) } else { Ok(Vec::new()) }
+    }
+
+    /// Runs `change`, and commits it with a line in the feed's history.
+    fn steer(
+        &mut self,
+        feed: &str,
+        (action, what, reason): (&str, &str, Option<&str>),
+        change: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        if self.config.feed_names().all(|name| name != feed) {
+            return Err(Fault::setup(format!("{} has no feed {feed}", self.config.path.display())));
+        }
+        self.prepare_to_write()?;
+        let detail = reason.map_or(what.to_owned(), |reason| format!("{what}: {reason}"));
+        let done = change(self)
+            .and_then(|()| self.ledger.record_feed_action(self.session, feed, action, &detail))
+            .and_then(|()| self.session.commit());
+        done.inspect_err(|_| self.session.rollback())
+    }
+
+    pub fn pause(&mut self, feed: &str, until: Option<Timestamp>, reason: Option<&str>) -> Result<()> {
+        let what = until.map_or("until it is resumed".into(), |time| format!("until {time:.0}"));
+        self.steer(feed, ("pause", &what, reason), |books| books.ledger.pause(books.session, feed, until, reason))
+    }
+
+    /// `false` if it was not paused.
+    pub fn resume(&mut self, feed: &str, reason: Option<&str>) -> Result<bool> {
+        let was_paused = self.has_ledger && self.ledger.pauses(self.session)?.contains_key(feed);
+        let what = if was_paused { "the pause was ended" } else { "it was not paused" };
+        self.steer(feed, ("resume", what, reason), |books| books.ledger.resume(books.session, feed))?;
+        Ok(was_paused)
+    }
+
+    /// The sender's position that is furthest in the order, of those that have loaded.
+    pub fn furthest_loaded(&mut self, feed: &Feed, sender: Option<&str>) -> Result<Option<Position>> {
+        let found = self.has_ledger.then(|| self.ledger.furthest_loaded(self.session, &feed.name, sender));
+        Ok(found.transpose()?.flatten().map(|(_, position)| position))
+    }
+
+    pub fn pass_over(
+        &mut self,
+        feed: &Feed,
+        sender: Option<&str>,
+        numbers: &RangeInclusive<u64>,
+        reason: &str,
+    ) -> Result<()> {
+        let what = format!("{} to {}{}", numbers.start(), numbers.end(), of_sender(sender));
+        self.steer(&feed.name, ("pass-over", &what, Some(reason)), |books| {
+            books.ledger.pass_over(books.session, (&feed.name, sender), numbers)
+        })
+    }
+
+    pub fn restart_order(&mut self, feed: &Feed, sender: Option<&str>, reason: &str) -> Result<()> {
+        let what = format!("the order{} starts anew", of_sender(sender));
+        self.steer(&feed.name, ("restart", &what, Some(reason)), |books| {
+            books.ledger.restart_sequence(books.session, &feed.name, sender)
+        })
+    }
+}
+
+fn of_sender(sender: Option<&str>) -> String {
+    String::from_iter(sender.map(|sender| format!(" of {sender}")))
+}

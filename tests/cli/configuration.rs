@@ -1,0 +1,1 @@
+//! Included files, defaults, variables, and what `check` says of errors.

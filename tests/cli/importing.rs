@@ -1,0 +1,1 @@
+//! `dropload import`.

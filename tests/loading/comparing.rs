@@ -1,0 +1,1 @@
+//! `dropload compare` and `verify --values`.

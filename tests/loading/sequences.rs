@@ -1,0 +1,1 @@
+//! Feeds that are ordered by groups of their files' names.

@@ -1,0 +1,1 @@
+//! Loose files that are one delivery.

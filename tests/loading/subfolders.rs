@@ -1,0 +1,1 @@
+//! Subfolders, senders and shared inboxes.
