@@ -6,12 +6,14 @@
 groups:
   - name: dropload
     rules:
-      # For autoscaling. Replicas share a backlog, and more of them cannot help a paused or retrying feed.
+      # For autoscaling. Replicas share a backlog, and more of them cannot help a paused, suspended or retrying feed.
       - record: job:dropload_backlog_files:sum
         expr: |
           sum by (namespace, job) (
             max by (namespace, job, feed) (dropload_waiting_files)
-              unless max by (namespace, job, feed) (dropload_feed_paused == 1 or increase(dropload_retries_total[3m]) > 0)
+              unless max by (namespace, job, feed) (
+                dropload_feed_paused == 1 or dropload_feed_suspended == 1 or increase(dropload_retries_total[3m]) > 0
+              )
           )
           or 0 * count by (namespace, job) (dropload_build_info)
 
@@ -44,14 +46,26 @@ groups:
           summary: Feed {{ $labels.feed }} is paused by a fault in its set-up or password.
           runbook_url: docs/runbook.md#droploadfeedpaused
 
+      # A feed that was suspended gets half an hour to catch up, here and in DroploadFileWaiting.
       - alert: DroploadFeedOverdue
-        expr: max by (namespace, job, feed) (dropload_feed_overdue) == 1
+        expr: |
+          max by (namespace, job, feed) (dropload_feed_overdue) == 1
+            unless max by (namespace, job, feed) (max_over_time(dropload_feed_suspended[30m])) == 1
         for: 2m
         labels:
           severity: warning
         annotations:
           summary: A delivery that feed {{ $labels.feed }} expects has not been loaded.
           runbook_url: docs/runbook.md#droploadfeedoverdue
+
+      - alert: DroploadSequenceGap
+        expr: max by (namespace, job, feed) (dropload_sequence_gaps) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Files of feed {{ $labels.feed }} are waiting for a number that has not loaded.
+          runbook_url: docs/runbook.md#droploadsequencegap
 
       - alert: DroploadRetrying
         expr: sum by (namespace, job, feed) (increase(dropload_retries_total[3m])) > 0
@@ -75,6 +89,7 @@ groups:
         expr: |
           max by (namespace, job, feed) (dropload_oldest_waiting_seconds) > 1800
             unless max by (namespace, job, feed) (dropload_feed_paused) == 1
+            unless max by (namespace, job, feed) (max_over_time(dropload_feed_suspended[30m])) == 1
         for: 2m
         labels:
           severity: warning

@@ -5,9 +5,10 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::time::Duration;
 
 use crate::model::{Fault, Result};
+use crate::observe::health::Health;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
-const MAX_ANSWER: u64 = 1 << 20;
+const MAX_ANSWER: u64 = 64 << 20;
 
 /// The HTTP status and the body.
 pub fn ask_agent(mut address: SocketAddr, path: &str) -> Result<(u16, String)> {
@@ -25,4 +26,10 @@ pub fn ask_agent(mut address: SocketAddr, path: &str) -> Result<(u16, String)> {
         status.zip(body).ok_or_else(|| io::Error::other("something else listens there"))
     };
     ask().map_err(|error| Fault::setup(format!("no agent answers at {address}: {error}")))
+}
+
+/// How the agent sees each of its feeds.
+pub fn ask_health(address: SocketAddr) -> Result<Vec<Health>> {
+    let unreadable = |_| Fault::setup(format!("no agent answers at {address}: something else listens there"));
+    serde_json::from_str(&ask_agent(address, "/feeds.json")?.1).map_err(unreadable)
 }

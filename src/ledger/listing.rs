@@ -24,6 +24,8 @@ pub struct Filter<'a> {
     /// Only those before this id, to page on.
     pub before: Option<&'a str>,
     pub after: Option<&'a str>,
+    /// Only those whose verdict came at this time or later, or is still to come.
+    pub since: Option<Timestamp>,
 }
 
 /// The index on feeds serves one feed's deliveries in order. For several, the key's own order is quicker.
@@ -59,6 +61,10 @@ impl Ledger {
         for (test, value) in tests.into_iter().filter_map(|(test, value)| Some((test, value?))) {
             condition = format!("{condition} AND {test}");
             params.push(value.into());
+        }
+        if let Some(since) = filter.since {
+            condition += " AND (FINISHED_AT >= ? OR STATE = 'loading')";
+            params.push(since.into());
         }
         let sql = self.select_deliveries(&format!("{condition} ORDER BY ID DESC"));
         session.select_first(most, &sql, &params)?.into_iter().map(entry).collect()

@@ -11,6 +11,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::Observer;
+use super::health::Health;
 
 const MAX_CONNECTIONS: usize = 256;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -43,22 +44,38 @@ async fn answer(request: Request<Incoming>, observer: &Observer) -> Response<Str
         return respond(StatusCode::METHOD_NOT_ALLOWED, PLAIN_TEXT, "only GET is allowed\n".into());
     }
     match request.uri().path() {
-        "/metrics" => {
-            respond(StatusCode::OK, prometheus::TEXT_FORMAT, observer.metrics.render(observer.setup().pool.status()))
-        }
+        "/metrics" => respond(
+            StatusCode::OK,
+            prometheus::TEXT_FORMAT,
+            observer.metrics.render(&observer.health(), observer.setup().pool.status()),
+        ),
         "/" => {
             let page = super::page::render(observer, request.uri().query().unwrap_or_default()).await;
             let mut response = respond(StatusCode::OK, "text/html; charset=utf-8", page);
             response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(PAGE_POLICY));
             response
         }
+        "/feeds.json" => {
+            let feeds = serde_json::to_string(&observer.health()).expect("it has only text and numbers");
+            respond(StatusCode::OK, "application/json", feeds)
+        }
         "/healthz" => respond(StatusCode::OK, PLAIN_TEXT, "ok\n".into()),
-        "/readyz" => match observer.troubles() {
+        "/readyz" => match troubles(observer) {
             troubles if troubles.is_empty() => respond(StatusCode::OK, PLAIN_TEXT, "ready\n".into()),
             troubles => respond(StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, troubles.join("\n") + "\n"),
         },
         _ => respond(StatusCode::NOT_FOUND, PLAIN_TEXT, "not found\n".into()),
     }
+}
+
+/// Why this replica cannot load just now, feed by feed.
+fn troubles(observer: &Observer) -> Vec<String> {
+    let line = |health: Health| {
+        let concern = health.concerns.into_iter().find(|concern| concern.state.prevents_loading())?;
+        let reason = String::from_iter(concern.reason.map(|reason| format!(": {reason}")));
+        Some(format!("feed {}: {}{reason}", health.feed, concern.state))
+    };
+    observer.health().into_iter().filter_map(line).collect()
 }
 
 fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {

@@ -3,6 +3,7 @@
 use prometheus::core::Collector;
 use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder};
 
+use super::health::{Health, State};
 use crate::model::{Event, Outcome, Report, TableName, VERSION};
 
 const BUCKETS: [f64; 15] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
@@ -24,6 +25,9 @@ pub struct Metrics {
     waiting: GaugeVec,
     oldest: GaugeVec,
     paused: GaugeVec,
+    suspended: GaugeVec,
+    gaps: GaugeVec,
+    state: GaugeVec,
     last_scan: GaugeVec,
     last_success: GaugeVec,
     last_fetch: GaugeVec,
@@ -97,6 +101,9 @@ impl Metrics {
                 &["feed"],
             ),
             paused: gauge("feed_paused", "1 while a fault in the set-up or the password stops the feed.", &["feed"]),
+            suspended: gauge("feed_suspended", "1 while a person's pause or its window stops the feed.", &["feed"]),
+            gaps: gauge("sequence_gaps", "Senders whose files wait for a missing number.", &["feed"]),
+            state: gauge("feed_state", "1 for each state that the status page gives the feed.", &["feed", "state"]),
             last_scan: gauge("last_scan_timestamp_seconds", "When the inbox was last listed.", &["feed"]),
             last_success: gauge(
                 "last_success_timestamp_seconds",
@@ -122,7 +129,7 @@ impl Metrics {
 
     /// So that a feed which a reload removed does not look stuck.
     pub fn forget_feeds(&self) {
-        [&self.waiting, &self.oldest, &self.paused, &self.last_scan, &self.last_fetch, &self.overdue]
+        [&self.waiting, &self.oldest, &self.last_scan, &self.last_fetch, &self.overdue]
             .into_iter()
             .for_each(GaugeVec::reset);
     }
@@ -141,7 +148,7 @@ impl Metrics {
                 for is_mended in ["true", "false"] {
                     self.grown.with_label_values(&[feed, is_mended]);
                 }
-                for gauge in [&self.waiting, &self.oldest, &self.paused, &self.last_scan, &self.last_success] {
+                for gauge in [&self.waiting, &self.oldest, &self.last_scan, &self.last_success] {
                     gauge.with_label_values(&[feed]);
                 }
                 for channel in crate::config::Channel::ALL.map(|channel| [channel.as_str()]) {
@@ -168,9 +175,11 @@ impl Metrics {
                 });
             }
             Event::Retrying { feed, .. } => self.retries.with_label_values(&[feed]).inc(),
-            Event::Paused { feed, .. } => self.paused.with_label_values(&[feed]).set(1.0),
-            Event::Working { feed } => self.paused.with_label_values(&[feed]).set(0.0),
-            Event::Polled { .. } | Event::Suspended { .. } | Event::Gaps { .. } => {}
+            Event::Paused { .. }
+            | Event::Working { .. }
+            | Event::Polled { .. }
+            | Event::Suspended { .. }
+            | Event::Gaps { .. } => {}
             Event::Expected { feed, is_overdue } => self.overdue.with_label_values(&[feed]).set(is_overdue.into()),
             Event::Alerted { channel, alerts } => self.alerts_sent.with_label_values(&[channel]).inc_by(alerts),
             Event::AlertFailed { channel, .. } => self.alert_failures.with_label_values(&[channel]).inc(),
@@ -205,7 +214,23 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, pool: deadpool::Status) -> String {
+    fn record_health(&self, feeds: &[Health]) {
+        let counted = [(&self.paused, State::Paused), (&self.suspended, State::Suspended), (&self.gaps, State::Gap)];
+        counted.iter().for_each(|(gauge, _)| gauge.reset());
+        self.state.reset();
+        for health in feeds {
+            let (feed, states) = (health.feed.as_str(), || health.concerns.iter().map(|concern| concern.state));
+            for (gauge, state) in counted {
+                gauge.with_label_values(&[feed]).set(states().filter(|it| *it == state).count() as f64);
+            }
+            for state in states().chain([health.state()]) {
+                self.state.with_label_values(&[feed, state.as_str()]).set(1.0);
+            }
+        }
+    }
+
+    pub fn render(&self, feeds: &[Health], pool: deadpool::Status) -> String {
+        self.record_health(feeds);
         for (state, count) in [
             ("in_use", pool.size - pool.available),
             ("idle", pool.available),

@@ -1,6 +1,7 @@
 //! Metrics, logs and HTTP, all fed by one stream of events.
 
 pub mod alerts;
+pub mod health;
 mod http;
 mod logs;
 mod metrics;
@@ -13,9 +14,10 @@ use std::time::{Duration, Instant};
 pub use http::serve;
 pub use logs::init_logging;
 
-use crate::config::{Config, Feed};
+use crate::config::Config;
 use crate::db::Pool;
 use crate::model::{Event, Fault, Gap, Result, Suspension};
+use health::Health;
 use metrics::Metrics;
 
 /// A scan this much overdue is taken for a hung mount.
@@ -39,20 +41,32 @@ pub struct FeedState {
     pub last_scan: Option<Instant>,
     pub suspension: Option<Suspension>,
     pub gaps: Vec<Gap>,
+    pub is_overdue: bool,
+    /// By their numbers: each one's type, and why its last poll failed or left a file behind.
+    pub failing_sources: BTreeMap<usize, (String, String)>,
 }
 
 impl FeedState {
-    /// A word for why it cannot load just now, and the reason.
-    fn trouble(&self, feed: &Feed) -> Option<(&'static str, Option<String>)> {
-        match (&self.condition, self.last_scan.map(|at| at.elapsed())) {
-            (Condition::Paused(reason), _) => Some(("paused", Some(reason.clone()))),
-            (Condition::Retrying(reason), _) => Some(("retrying", Some(reason.clone()))),
-            (Condition::Starting, _) | (_, None) => Some(("starting", None)),
-            (_, Some(silence)) if silence > feed.poll_interval + SCAN_OVERDUE => {
-                Some(("stalled", Some(format!("the inbox has not answered for {} s", silence.as_secs()))))
+    /// Gives the condition that it had, if the event sets one.
+    fn update(&mut self, event: Event) -> Option<Condition> {
+        let mut enter = |condition| Some(std::mem::replace(&mut self.condition, condition));
+        match event {
+            Event::Working { .. } => return enter(Condition::Working),
+            Event::Retrying { fault, .. } => return enter(Condition::Retrying(fault.message.clone())),
+            Event::Paused { fault, .. } => return enter(Condition::Paused(fault.message.clone())),
+            Event::Scanned { waiting, oldest, .. } => {
+                (self.waiting, self.oldest, self.last_scan) = (waiting, oldest, Some(Instant::now()))
             }
-            _ => None,
+            Event::Suspended { suspension, .. } => self.suspension = suspension.cloned(),
+            Event::Gaps { gaps, .. } => self.gaps = gaps.to_vec(),
+            Event::Expected { is_overdue, .. } => self.is_overdue = is_overdue,
+            Event::Polled { number, source, failure, refusal, .. } => match failure.or(refusal) {
+                Some(fault) => _ = self.failing_sources.insert(number, (source.to_owned(), fault.message.clone())),
+                None => _ = self.failing_sources.remove(&number),
+            },
+            _ => {}
         }
+        None
     }
 }
 
@@ -104,47 +118,34 @@ impl Observer {
     }
 
     pub fn observe(&self, event: Event) {
-        let mut feeds = locked(&self.feeds);
-        let (feed, condition) = match event {
+        let before = match event {
             Event::Started { feed, .. } => {
-                feeds.insert(feed.to_owned(), FeedState::default());
-                (feed, None)
+                locked(&self.feeds).insert(feed.to_owned(), FeedState::default());
+                None
             }
-            Event::Scanned { feed, waiting, oldest } => {
-                feeds.entry(feed.to_owned()).and_modify(|state| {
-                    (state.waiting, state.oldest, state.last_scan) = (waiting, oldest, Some(Instant::now()))
-                });
-                (feed, None)
-            }
-            Event::Suspended { feed, suspension } => {
-                feeds.entry(feed.to_owned()).and_modify(|state| state.suspension = suspension.cloned());
-                (feed, None)
-            }
-            Event::Gaps { feed, gaps } => {
-                feeds.entry(feed.to_owned()).and_modify(|state| state.gaps = gaps.to_vec());
-                (feed, None)
-            }
-            Event::Working { feed } => (feed, Some(Condition::Working)),
-            Event::Retrying { feed, fault } => (feed, Some(Condition::Retrying(fault.message.clone()))),
-            Event::Paused { feed, fault } => (feed, Some(Condition::Paused(fault.message.clone()))),
-            _ => ("", None),
+            Event::Scanned { feed, .. }
+            | Event::Suspended { feed, .. }
+            | Event::Gaps { feed, .. }
+            | Event::Expected { feed, .. }
+            | Event::Polled { feed, .. }
+            | Event::Working { feed }
+            | Event::Retrying { feed, .. }
+            | Event::Paused { feed, .. } => locked(&self.feeds).get_mut(feed).and_then(|state| state.update(event)),
+            _ => None,
         };
-        let before = feeds
-            .get_mut(feed)
-            .zip(condition)
-            .map(|(state, condition)| std::mem::replace(&mut state.condition, condition));
-        drop(feeds);
         logs::log(event, before.as_ref());
         self.metrics.record(event);
     }
 
-    /// Why this replica cannot load just now, feed by feed.
-    pub fn troubles(&self) -> Vec<String> {
-        let (config, feeds) = (self.setup().config, self.feeds());
-        let trouble = |feed: &Feed| {
-            let (state, why) = feeds.get(&feed.name).cloned().unwrap_or_default().trouble(feed)?;
-            Some(format!("feed {}: {state}{}", feed.name, why.map_or(String::new(), |why| format!(": {why}"))))
-        };
-        config.feeds.iter().filter_map(trouble).collect()
+    /// How each feed stands, those with errors in their settings too, in the order of their names.
+    pub fn health(&self) -> Vec<Health> {
+        let (config, unstarted) = (self.setup().config, FeedState::default());
+        let mut settings = BTreeMap::from_iter(config.feed_names().map(|name| (name, None)));
+        settings.extend(config.feeds.iter().map(|feed| (feed.name.as_str(), Some(feed))));
+        let states = locked(&self.feeds);
+        settings
+            .into_iter()
+            .map(|(name, feed)| Health::of(name, feed, states.get(name).unwrap_or(&unstarted)))
+            .collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, ZonedDateTime, civil};
 use serde::Serialize;
 
 use super::Books;
@@ -16,6 +16,21 @@ use crate::read::unpack::{Format, why_incomplete};
 
 const CANDIDATES_NAMED: usize = 5;
 const MOST_SIGHTINGS: usize = 50;
+
+/// Reads a date, a time, or a span that ends now. Text that names no time zone has that of `now`.
+pub fn past_time(text: &str, now: &ZonedDateTime) -> Result<Timestamp> {
+    let local = |time: civil::DateTime| now.time_zone().to_timestamp(time).ok();
+    let last_at = |time: civil::Time| {
+        let date = if time <= now.time() { now.date() } else { now.date().yesterday().ok()? };
+        local(date.to_datetime(time))
+    };
+    (text.parse::<Timestamp>().ok())
+        .or_else(|| local(text.parse().ok()?))
+        .or_else(|| last_at(civil::Time::strptime("%H:%M", text).ok()?))
+        .or_else(|| Some(now.checked_sub(text.parse::<jiff::Span>().ok()?.abs()).ok()?.timestamp()))
+        .map(|time| time.max(Timestamp::UNIX_EPOCH))
+        .ok_or_else(|| Fault::setup("write a time such as 7d, 06:00, 2027-03-01 or 2027-03-01T06:00Z"))
+}
 
 /// A feed's files that still need the agent or a person.
 #[derive(Debug, Default, Serialize)]

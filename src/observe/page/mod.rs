@@ -70,7 +70,7 @@ pub async fn render(observer: &Observer, query: &str) -> String {
     let feeds = query
         .delivery
         .is_empty()
-        .then(|| views::section("Feeds", views::feeds(&setup.config, &observer.feeds(), &ledger.last_loaded)));
+        .then(|| views::section("Feeds", views::feeds(&observer.health(), &ledger.last_loaded)));
     let inboxes = inboxes.unwrap_or_else(|fault| views::problem(&format!("The inboxes cannot be searched: {fault}")));
     views::document(&setup.config, &query, html!("{}{}{}", feeds, inboxes, ledger.sections)).to_string()
 }

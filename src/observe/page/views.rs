@@ -9,7 +9,7 @@ use super::html::{Html, html};
 use crate::config::Config;
 use crate::ledger::{Entry, RejectReason};
 use crate::model::{DeliveryId, MemberReport, Name, Outcome, Report, VERSION, ago, without_figures};
-use crate::observe::FeedState;
+use crate::observe::health::{Concern, Health};
 use crate::operate::{Detail, Sighting};
 
 const OUTCOMES: [Outcome; 6] =
@@ -61,28 +61,23 @@ fn badge(outcome: Outcome, rejected: u64) -> Html {
 }
 
 /// `last_loaded` lacks the feeds that the ledger could not be asked about.
-pub fn feeds(
-    config: &Config,
-    states: &BTreeMap<String, FeedState>,
-    last_loaded: &BTreeMap<String, Option<Timestamp>>,
-) -> Html {
-    let row = |feed: &crate::config::Feed| {
-        let state = states.get(&feed.name).cloned().unwrap_or_default();
-        let condition = match state.trouble(feed) {
-            Some((word, why)) => html!("<b class=bad>{}</b> {}", word, why),
-            None => html!("<b class=good>working</b>"),
-        };
+pub fn feeds(feeds: &[Health], last_loaded: &BTreeMap<String, Option<Timestamp>>) -> Html {
+    let concern = |it: &Concern| {
+        let class = if it.state.needs_a_person() { "bad" } else { "dim" };
+        html!("<p><b class={}>{}</b> {} {}", class, it.state.to_string(), it.reason.as_ref(), it.advice.as_ref())
+    };
+    let row = |health: &Health| {
         html!(
-            "<tr><td><a href='?feed={}'>{}</a><td>{}<td class=n>{}<td>{}<td>{}",
-            &feed.name,
-            &feed.name,
-            condition,
-            state.waiting as u64,
-            (state.waiting > 0).then(|| ago(Timestamp::now() - state.oldest)),
-            last_loaded.get(&feed.name).map(|at| at.map_or("never".into(), ago)),
+            "<tr><td><a href='?feed={}'>{}</a><td>{}{}<td class=n>{}<td>{}",
+            &health.feed,
+            &health.feed,
+            health.concerns.is_empty().then(|| html!("<b class=good>working</b>")),
+            Html::from_iter(health.concerns.iter().map(concern)),
+            health.waiting as u64,
+            last_loaded.get(&health.feed).map(|at| at.map_or("never".into(), ago)),
         )
     };
-    Html::table(&["Feed", "State", "#Waiting", "Oldest first seen", "Last loaded"], config.feeds.iter().map(row))
+    Html::table(&["Feed", "State", "#Waiting", "Last loaded"], feeds.iter().map(row))
 }
 
 pub fn sightings(seen: &[Sighting]) -> Html {

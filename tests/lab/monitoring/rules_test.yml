@@ -168,6 +168,39 @@ tests:
           - {labels: '{alertname="DroploadFeedOverdue", job="j", feed="f"}', value: 1}
       - {expr: *firing, eval_time: 18m, exp_samples: []}
 
+  - name: a suspended feed has a backlog and is overdue, and still has them long after it resumes
+    interval: 1m
+    input_series:
+      - {series: 'dropload_build_info{job="j"}', values: 1x200}
+      - {series: 'dropload_feed_suspended{job="j", instance="a", feed="f"}', values: 1x60 0x60}
+      - {series: 'dropload_feed_overdue{job="j", instance="a", feed="f"}', values: 1x120}
+      - {series: 'dropload_waiting_files{job="j", instance="a", feed="f"}', values: 9x120}
+      - {series: 'dropload_oldest_waiting_seconds{job="j", instance="a", feed="f"}', values: 0+60x120}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 59m, exp_samples: []}
+      - expr: job:dropload_backlog_files:sum
+        eval_time: 59m
+        exp_samples: [{labels: 'job:dropload_backlog_files:sum{job="j"}', value: 0}]
+      - {expr: *firing, eval_time: 85m, exp_samples: []}
+      - expr: *firing
+        eval_time: 95m
+        exp_samples:
+          - {labels: '{alertname="DroploadFeedOverdue", job="j", feed="f"}', value: 1}
+          - {labels: '{alertname="DroploadFileWaiting", job="j", feed="f"}', value: 1}
+
+  - name: a gap that closes by itself, and one that stays
+    interval: 1m
+    input_series:
+      - {series: 'dropload_build_info{job="j"}', values: 1x200}
+      - {series: 'dropload_sequence_gaps{job="j", instance="a", feed="f"}', values: 1x10 0x20}
+      - {series: 'dropload_sequence_gaps{job="j", instance="a", feed="g"}', values: 2x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="DroploadSequenceGap", job="j", feed="g"}', value: 1}
+
   - name: a webhook that works at the second try, and mail that never does
     interval: 1m
     input_series:
