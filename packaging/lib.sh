@@ -28,7 +28,7 @@ stage() {
   local binary=$2/usr/bin/dropload share=$2/usr/share
   install -D -m 755 "$1" "$binary"
   install -D -m 644 -t "$2/etc/dropload" "$packaging/systemd/dropload.toml"
-  install -D -m 644 -t "$2/usr/lib/systemd/system" "$packaging/systemd/dropload.service"
+  install -D -m 644 -t "$2/usr/lib/systemd/system" "$packaging"/systemd/dropload{,@}.service
   install -D -m 644 -t "$share/doc/dropload" "$packaging"/../LICENSE-*
   install -D -m 644 -t "$share/doc/dropload/docs" "$packaging"/../docs/*.md
   cp -r --no-preserve=mode "$packaging"/../{config,dashboards} "$share/doc/dropload"

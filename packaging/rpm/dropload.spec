@@ -29,18 +29,20 @@ getent passwd dropload >/dev/null ||
 
 %preun
 if [ "$1" -eq 0 ] && [ -d /run/systemd/system ]; then
-  systemctl disable --now dropload.service || :
+  systemctl stop dropload.service 'dropload@*.service' || :
+  systemctl disable dropload.service dropload@.service || :
 fi
 
 %posttrans
 if [ -d /run/systemd/system ]; then
-  systemctl daemon-reload && systemctl try-restart dropload.service || :
+  systemctl daemon-reload && systemctl try-restart dropload.service 'dropload@*.service' || :
 fi
 
 %files
 %defattr(-,root,root,-)
 /usr/bin/dropload
 /usr/lib/systemd/system/dropload.service
+/usr/lib/systemd/system/dropload@.service
 /usr/share/bash-completion/completions/dropload
 /usr/share/fish/vendor_completions.d/dropload.fish
 /usr/share/zsh/site-functions/_dropload

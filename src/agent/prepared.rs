@@ -1,16 +1,20 @@
 //! A configuration made ready to run: its feeds' plans and its pool.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
-use crate::config::Config;
+use crate::config::{Config, Database, Feed};
 use crate::db::{Connector, Pool};
 use crate::load::FeedPlan;
-use crate::model::{Blame, Result};
+use crate::model::{Blame, Fault, Result};
 use crate::observe::Setup;
 
 /// How long a reload waits for the database to judge the new settings. Signals wait meanwhile.
 const PROOF_TIME: Duration = Duration::from_secs(4);
+
+/// By the feed's name.
+type Plans = BTreeMap<String, Arc<FeedPlan>>;
 
 pub struct Prepared {
     pub setup: Setup,
@@ -20,36 +24,134 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(config: Config) -> Result<Self> {
-        let plans = config
-            .feeds
-            .iter()
-            .map(|feed| FeedPlan::new(feed, &config.database).map(Arc::new))
-            .collect::<Result<_>>()?;
+    /// Fails only if no feed can run.
+    pub fn new(mut config: Config) -> Result<Self> {
+        let plans = plan_feeds(&mut config);
+        let config = config.with_a_sound_feed()?;
+        let connector = Connector::new(&config.database, None)?;
+        Ok(Self::of(config, Pool::new(connector), plans, None))
+    }
+
+    fn of(config: Config, pool: Pool, plans: Plans, refusal: Option<String>) -> Self {
+        let setup = Setup { config: Arc::new(config), page_pool: pool.beside(), pool };
+        Self { setup, plans: plans.into_values().collect(), refusal }
+    }
+
+    /// Reads the configuration again. A feed keeps its old settings if its new ones have errors, or if it works now,
+    /// as `is_working` tells, and they would pause it.
+    pub fn reloaded(old: &Config, old_plans: Vec<Arc<FeedPlan>>, is_working: impl Fn(&str) -> bool) -> Result<Self> {
+        let old_plans = Plans::from_iter(old_plans.into_iter().map(|plan| (plan.feed.name.clone(), plan)));
+        let mut config = old.read_again()?;
+        let mut plans = plan_feeds(&mut config);
         let pool = Pool::new(Connector::new(&config.database, None)?);
-        Ok(Self { setup: Setup { config: Arc::new(config), page_pool: pool.beside(), pool }, plans, refusal: None })
-    }
 
-    /// Reads the configuration again. `is_working` says which feeds work now.
-    pub fn reloaded(old: &Config, _old_plans: Vec<Arc<FeedPlan>>, is_working: impl Fn(&str) -> bool) -> Result<Self> {
-        Self::new(Config::load(&old.path)?)?.proved(is_working)
-    }
-
-    /// Fails if a feed that works now would pause. A database that does not answer is no reason.
-    fn proved(self, is_working: impl Fn(&str) -> bool) -> Result<Self> {
-        let plans = Vec::from_iter(self.plans.iter().filter(|plan| is_working(&plan.feed.name)).cloned());
-        if plans.is_empty() {
-            return Ok(self);
-        }
-        let (pool, (sender, receiver)) = (self.setup.pool.clone(), std::sync::mpsc::channel());
-        std::thread::spawn(move || {
-            let folders = plans.iter().try_for_each(|plan| crate::inbox::prepare(&plan.feed));
-            let prove = |mut session| plans.iter().try_for_each(|plan| plan.prove(&mut session).map(drop));
-            sender.send(folders.and_then(|()| pool.connector().connect()).and_then(prove))
+        let mut at_risk = Vec::from_iter(plans.values().filter(|plan| is_working(&plan.feed.name)).cloned());
+        // There may not be time for all, so those that have changed go first.
+        at_risk.sort_by_key(|plan| {
+            old_plans.get(&plan.feed.name).is_some_and(|old| old.feed.settings_text == plan.feed.settings_text)
         });
-        match receiver.recv_timeout(PROOF_TIME) {
-            Ok(Err(fault)) if fault.blame != Blame::Passing => Err(fault),
-            _ => Ok(self),
+        for (feed, fault) in failed_proofs(at_risk, pool.clone()) {
+            match feed {
+                // With another database, a feed's old settings would be no safer than its new ones.
+                Some(name) if config.database == old.database => config.break_feed(&name, vec![fault]),
+                _ => return Err(fault),
+            }
+        }
+
+        let kept = keep_old_feeds(&mut config, &old_plans);
+        if !kept.is_empty() {
+            config.introduce_feeds();
+        }
+        config.select(&old.selection)?;
+        let config = config.with_a_sound_feed()?;
+        let plan_for = |feed: &Feed| {
+            let plan = match (kept.contains_key(&feed.name), plans.remove(&feed.name)) {
+                (false, Some(plan)) if kept.is_empty() => plan,
+                (false, Some(plan)) => Arc::new(with_controls_of(&plan, feed, &config.database)?),
+                _ => Arc::new(with_controls_of(&old_plans[&feed.name], feed, &config.database)?),
+            };
+            Ok((feed.name.clone(), plan))
+        };
+        let plans = config.feeds.iter().map(plan_for).collect::<Result<_>>()?;
+        Ok(Self::of(config, pool, plans, refusal(&kept)))
+    }
+}
+
+/// A feed that can have no plan, as with a bad control file, joins the broken ones.
+fn plan_feeds(config: &mut Config) -> Plans {
+    let results = config.feeds.iter().map(|feed| (feed.name.clone(), FeedPlan::new(feed, &config.database)));
+    let mut plans = Plans::new();
+    for (name, result) in Vec::from_iter(results) {
+        match result {
+            Ok(plan) => _ = plans.insert(name, Arc::new(plan)),
+            Err(fault) => config.break_feed(&name, vec![fault]),
         }
     }
+    plans
+}
+
+/// The faults that would pause these feeds, each with its feed's name. A refused login has none. A database that does
+/// not answer is no reason.
+fn failed_proofs(mut plans: Vec<Arc<FeedPlan>>, pool: Pool) -> Vec<(Option<String>, Fault)> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || {
+        // Gives whether the result is good, and fails once nobody waits for it.
+        let tell = |plan: Option<&FeedPlan>, result: Result<()>| {
+            let is_sound = result.is_ok();
+            sender.send((plan.map(|plan| plan.feed.name.clone()), result)).map(|()| is_sound)
+        };
+        plans.retain(|plan| tell(Some(plan), crate::inbox::prepare(&plan.feed)).unwrap_or(false));
+        match (!plans.is_empty()).then(|| pool.connector().connect()) {
+            Some(Ok(mut session)) => {
+                _ = plans.iter().all(|it| tell(Some(it), it.prove(&mut session).map(drop)).is_ok())
+            }
+            Some(Err(fault)) => _ = tell(None, Err(fault)),
+            None => {}
+        }
+    });
+    let deadline = Instant::now() + PROOF_TIME;
+    let results = std::iter::from_fn(|| receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok());
+    let faults = results.filter_map(|(feed, result)| Some((feed, result.err()?)));
+    faults.filter(|(_, fault)| fault.blame != Blame::Passing).collect()
+}
+
+/// Puts back the old settings of each feed that is now broken, or that was in a file which now cannot be read. Gives
+/// those feeds' errors.
+fn keep_old_feeds(config: &mut Config, old_plans: &Plans) -> BTreeMap<String, Fault> {
+    let mut kept = BTreeMap::new();
+    for (name, plan) in old_plans.iter().filter(|(name, _)| config.feeds.iter().all(|feed| feed.name != **name)) {
+        let mut broken = config.broken_feeds.iter();
+        let by_name = broken.clone().find(|feed| feed.name == *name);
+        let by_file = || broken.find(|feed| feed.unread_files.iter().any(|path| plan.feed.file.starts_with(path)));
+        kept.extend(by_name.or_else(by_file).map(|feed| (name.clone(), feed.fault())));
+    }
+    for name in kept.keys() {
+        let mut feed = Feed::clone(&old_plans[name].feed);
+        feed.alert_channels = config.alerts.channels();
+        // An entry with no draft may only stand for the file.
+        let was_its_file = |path: &std::path::PathBuf| feed.file.starts_with(path);
+        config
+            .broken_feeds
+            .retain(|it| it.name != *name && (it.draft.is_some() || !it.unread_files.iter().any(was_its_file)));
+        config.feeds.push(feed);
+    }
+    config.feeds.sort_by(|one, other| one.name.cmp(&other.name));
+    kept
+}
+
+/// A plan for a feed that has met new neighbours. The control files are not read again, since they may be what is wrong.
+fn with_controls_of(plan: &FeedPlan, feed: &Feed, database: &Database) -> Result<FeedPlan> {
+    let mut without_controls = feed.clone();
+    without_controls.rules.iter_mut().for_each(|rule| rule.control = None);
+    let mut new = FeedPlan::new(&without_controls, database)?;
+    (new.feed, new.controls, new.is_serial) = (Arc::new(feed.clone()), plan.controls.clone(), plan.is_serial);
+    Ok(new)
+}
+
+fn refusal(kept: &BTreeMap<String, Fault>) -> Option<String> {
+    let mut by_reason = BTreeMap::<&str, Vec<&str>>::new();
+    kept.iter().for_each(|(name, fault)| by_reason.entry(&fault.message).or_default().push(name));
+    let reasons =
+        Vec::from_iter(by_reason.iter().map(|(reason, names)| format!("for feed {}: {reason}", names.join(", "))));
+    (!kept.is_empty()).then(|| format!("{}. Any other feed has its new settings", reasons.join("; ")))
 }

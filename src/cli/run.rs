@@ -21,10 +21,14 @@ pub struct Arguments {
     /// Load what is there, with no listener, and end
     #[arg(long)]
     once: bool,
+    /// Run only this feed. It may be given several times
+    #[arg(long = "feed", value_name = "NAME")]
+    feeds: Vec<String>,
 }
 
 pub fn main(arguments: &Arguments) -> Result<Status> {
-    let config = arguments.config.load()?;
+    let mut config = arguments.config.load()?;
+    config.select(&arguments.feeds)?;
     let is_watched = arguments.once && std::io::stderr().is_terminal() && config.log.format == LogFormat::Text;
     start(config, arguments.once, is_watched)
 }

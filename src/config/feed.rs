@@ -1,26 +1,31 @@
 //! A `[feeds.NAME]` table.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Spanned;
+use toml::de::{DeString, DeTable};
 
+use super::mistakes::Mistakes;
+use super::origin::Files;
 use super::values::{one_or_more, seconds};
 use super::{
-    AuthenticatedBy, CompanionName, Expression, HoldIf, OnDuplicate, OnResend, Origin, Patterns, Rule, SameContent,
-    SecretFile, duration, optional_duration, size,
+    AuthenticatedBy, CompanionName, Expression, HoldIf, OnDuplicate, OnResend, Patterns, Rule, SameContent, SecretFile,
+    duration, optional_duration, size,
 };
-use crate::model::{Charset, Result, TableName, Template};
+use crate::model::{Charset, Fault, TableName, Template};
 
-const MAX_NAME_LENGTH: usize = 40;
+pub(super) const MAX_NAME_LENGTH: usize = 40;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Feed {
     #[serde(skip)]
     pub name: String,
+    #[serde(default)]
     pub inbox: PathBuf,
     #[serde(default = "zip_files")]
     pub pattern: Patterns,
@@ -99,17 +104,22 @@ pub struct Feed {
     pub after_sql: Vec<String>,
     #[serde(default)]
     pub limits: Limits,
-    #[serde(rename = "load")]
+    #[serde(default, rename = "load")]
     spanned_rules: Vec<Spanned<Rule>>,
     #[serde(skip)]
     pub rules: Vec<Rule>,
     #[serde(default, rename = "source")]
-    source_entries: Vec<serde::de::IgnoredAny>,
+    _source_entries: Vec<serde::de::IgnoredAny>,
     #[serde(skip)]
     pub sources: Vec<super::Source>,
     /// The file and line, for errors found later.
     #[serde(skip)]
     pub place: String,
+    /// The file that defines it.
+    #[serde(skip)]
+    pub file: PathBuf,
+    #[serde(skip)]
+    key_places: Arc<BTreeMap<String, String>>,
 }
 
 fn zip_files() -> Patterns {
@@ -207,72 +217,133 @@ impl Feed {
         self.sources.iter().filter(|source| !source.server.is_mail()).map(|source| source.server.id(&self.name))
     }
 
-    pub(super) fn finish(&mut self, name: &Spanned<String>, origin: &Origin) -> Result<()> {
-        self.name.clone_from(name.get_ref());
-        self.place = origin.place(&name.span());
-        origin.resolve(&mut self.inbox);
-        for (folder, default) in [(&mut self.archive, "archive"), (&mut self.error, "error")] {
-            if folder.as_os_str().is_empty() {
-                *folder = self.inbox.join(default);
-            }
-            origin.resolve(folder);
-        }
-        if let Some(file) = &mut self.zip_password_file {
-            origin.resolve(&mut file.0);
-        }
-        self.pgp.finish(&self.pattern, origin).map_err(|message| origin.error(&name.span(), message))?;
-        for rule in std::mem::take(&mut self.spanned_rules) {
-            let span = rule.span();
-            let mut rule = rule.into_inner();
-            rule.place = origin.place(&span);
-            rule.finish(self.name_pattern.as_ref(), origin).map_err(|message| origin.error(&span, message))?;
-            self.rules.push(rule);
-        }
-        if let Some(cloud) = &mut self.cloud {
-            cloud.finish(origin).map_err(|message| origin.error(&name.span(), format!("cloud: {message}")))?;
-        }
-        if !self.source_entries.is_empty() {
-            self.sources = super::source::sources_of(self, origin)?;
-        }
-        if let Some((_, message)) = self.finish_grouping().into_iter().next() {
-            return Err(origin.error(&name.span(), message));
-        }
-        self.check().map_err(|message| origin.error(&name.span(), message))
+    /// The file and line of one of its keys, or its own if that key is not given.
+    pub fn place_of(&self, key: &str) -> &str {
+        self.key_places.get(key).unwrap_or(&self.place)
     }
 
-    fn check(&self) -> Result<(), &'static str> {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-        if self.name.is_empty() || self.name.len() > MAX_NAME_LENGTH || !self.name.bytes().all(is_plain) {
-            Err("a feed's name is up to 40 letters, digits, `_` and `-`")
-        } else if self.rules.is_empty() {
-            Err("the feed has no [[feeds.NAME.load]] entry")
-        } else if self.allowed_senders.is_none() && self.pattern.matches("a.eml") && !self.pattern.matches("a.xyz") {
-            Err("a feed that takes .eml files needs allowed_senders and authenticated_by")
-        } else if !self
-            .allowed_senders
-            .iter()
-            .flat_map(Patterns::texts)
-            .all(|text| super::senders::can_match_an_address(text))
-        {
-            Err(
-                "write allowed_senders as a list of bare addresses or patterns, such as [\"ann@partner.example\", \"*@other.example\"]",
-            )
-        } else if self.allowed_senders.is_some() && self.authenticated_by.is_none() {
-            Err(AuthenticatedBy::IS_MISSING)
-        } else if self.allowed_senders.is_none() && self.authenticated_by.is_some() {
-            Err("authenticated_by goes with allowed_senders")
-        } else if self.poll_interval.is_zero() {
-            Err("poll_interval must be more than zero")
-        } else if self.limits.record_length.max(self.limits.in_memory) > 1 << 30 {
-            Err("limits.record_length and limits.in_memory go up to 1GB")
-        } else if self.archive == self.inbox || self.error == self.inbox || self.archive == self.error {
-            Err("inbox, archive and error must be three different folders")
-        } else if (self.method == Method::Cloud) != self.cloud.is_some() {
-            Err("method = \"cloud\" and a [feeds.NAME.cloud] table go together")
-        } else if self.method == Method::Direct && !self.after_sql.is_empty() {
-            Err("after_sql cannot follow method = \"direct\": Oracle lets no later statement use the table (ORA-12838)")
-        } else {
-            Ok(())
+    /// `keys` are those that it was read from. Each one's paths start at the folder of the file that it is written in.
+    pub(super) fn finish(&mut self, name: &Spanned<DeString>, keys: &DeTable, files: &Files, mistakes: &mut Mistakes) {
+        let span_of = |key: &str| keys.get_key_value(key).map_or(name.span(), |(key, _)| key.span());
+        let origin_of = |key: &str| files.origin(&span_of(key));
+        let origin = files.origin(&name.span());
+        self.name = name.get_ref().to_string();
+        self.place = origin.place(&name.span());
+        self.file = origin.path().to_owned();
+        self.key_places = Arc::new(keys.keys().map(|key| (key.to_string(), origin.place(&key.span()))).collect());
+
+        if keys.contains_key("inbox") {
+            origin_of("inbox").resolve(&mut self.inbox);
         }
+        for (folder, key) in [(&mut self.archive, "archive"), (&mut self.error, "error")] {
+            if folder.as_os_str().is_empty() {
+                *folder = self.inbox.join(key);
+            } else {
+                origin_of(key).resolve(folder);
+            }
+        }
+        if let Some(file) = &mut self.zip_password_file {
+            origin_of("zip_password_file").resolve(&mut file.0);
+        }
+        if let Err(message) = self.pgp.finish(&self.pattern, &origin_of("pgp")) {
+            mistakes.add_conflict(&span_of("pgp"), message);
+        }
+        if let Some(Err(message)) = self.cloud.as_mut().map(|cloud| cloud.finish(&origin_of("cloud"))) {
+            mistakes.add_conflict(&span_of("cloud"), format!("cloud: {message}"));
+        }
+        let entries = keys.get("source").and_then(|entries| entries.get_ref().as_array()).into_iter().flatten();
+        self.sources =
+            entries.filter_map(|entry| super::Source::read(entry, self, &origin_of("source"), mistakes)).collect();
+        let is_rule_sound = self.finish_rules(files, mistakes);
+        for (key, message) in self.finish_grouping() {
+            mistakes.add_conflict(&span_of(key), message);
+        }
+        self.conflicts().for_each(|(key, message)| mistakes.add_conflict(&span_of(key), message));
+        // What is left of a broken feed's load entries can still have its control files checked.
+        let rules = std::mem::take(&mut self.rules).into_iter().zip(is_rule_sound);
+        self.rules = rules.filter_map(|(rule, is_sound)| is_sound.then_some(rule)).collect();
+    }
+
+    /// Gives for each load entry whether it is sound.
+    fn finish_rules(&mut self, files: &Files, mistakes: &mut Mistakes) -> Vec<bool> {
+        if mistakes.has_left_out("name_pattern") {
+            // Its groups are not known, so `set` cannot be judged.
+            mistakes.leave_out("set");
+        }
+        let finish = |rule: Spanned<Rule>| {
+            let (span, mut rule) = (rule.span(), rule.into_inner());
+            let origin = files.origin(&span);
+            rule.place = origin.place(&span);
+            let result = rule.finish(self.name_pattern.as_ref(), &origin);
+            self.rules.push(rule);
+            result.map_err(|message| mistakes.add_conflict(&span, message)).is_ok()
+        };
+        std::mem::take(&mut self.spanned_rules).into_iter().map(finish).collect()
+    }
+
+    /// This comes last, since the `[alerts]` table needs every feed's inbox.
+    pub(super) fn finish_notify(&mut self, alerts: &super::Alerts, files: &Files) -> Vec<Fault> {
+        self.alert_channels = alerts.channels();
+        let mut faults = Vec::new();
+        for mut entry in std::mem::take(&mut self.notify) {
+            let (span, origin) = (entry.span(), files.origin(&entry.span()));
+            faults.extend(entry.get_mut().finish(self, alerts, &origin).err().map(|why| origin.error(&span, why)));
+            self.notify.push(entry);
+        }
+        faults
+    }
+
+    /// Each key that cannot stand as it is, with the reason.
+    fn conflicts(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        let mut senders = self.allowed_senders.iter().flat_map(Patterns::texts);
+        let takes_mail = self.allowed_senders.is_some();
+        let conflicts = [
+            (
+                self.name.is_empty() || self.name.len() > MAX_NAME_LENGTH || !self.name.bytes().all(is_plain),
+                "",
+                "a feed's name is up to 40 letters, digits, `_` and `-`",
+            ),
+            (self.inbox.as_os_str().is_empty(), "inbox", "the feed has no inbox"),
+            (self.rules.is_empty(), "load", "the feed has no [[feeds.NAME.load]] entry"),
+            (
+                !takes_mail && self.pattern.matches("a.eml") && !self.pattern.matches("a.xyz"),
+                "pattern",
+                "a feed that takes .eml files needs allowed_senders and authenticated_by",
+            ),
+            (
+                !senders.all(|text| super::senders::can_match_an_address(text)),
+                "allowed_senders",
+                "write allowed_senders as a list of bare addresses or patterns, such as [\"ann@partner.example\", \"*@other.example\"]",
+            ),
+            (takes_mail && self.authenticated_by.is_none(), "allowed_senders", AuthenticatedBy::IS_MISSING),
+            (
+                !takes_mail && self.authenticated_by.is_some(),
+                "authenticated_by",
+                "authenticated_by goes with allowed_senders",
+            ),
+            (self.poll_interval.is_zero(), "poll_interval", "poll_interval must be more than zero"),
+            (
+                self.limits.record_length.max(self.limits.in_memory) > 1 << 30,
+                "limits",
+                "limits.record_length and limits.in_memory go up to 1GB",
+            ),
+            (
+                self.archive == self.inbox || self.error == self.inbox || self.archive == self.error,
+                if self.archive == self.inbox { "archive" } else { "error" },
+                "inbox, archive and error must be three different folders",
+            ),
+            (
+                (self.method == Method::Cloud) != self.cloud.is_some(),
+                if self.cloud.is_some() { "cloud" } else { "method" },
+                "method = \"cloud\" and a [feeds.NAME.cloud] table go together",
+            ),
+            (
+                self.method == Method::Direct && !self.after_sql.is_empty(),
+                "after_sql",
+                "after_sql cannot follow method = \"direct\": Oracle lets no later statement use the table (ORA-12838)",
+            ),
+        ];
+        conflicts.into_iter().filter_map(|(applies, key, why)| applies.then_some((key, why)))
     }
 }

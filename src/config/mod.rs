@@ -3,30 +3,34 @@
 mod alerts;
 mod companion;
 mod database;
+mod document;
 mod estate;
 mod feed;
 mod grouping;
+mod include;
+mod mistakes;
 mod notify;
 mod oauth;
+mod origin;
 mod pgp;
 mod resend;
 mod rule;
 mod senders;
+mod settings_text;
 mod sftp;
 mod source;
 mod store;
 mod values;
+mod variables;
 mod webhook;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
-use toml::Spanned;
 
 pub use alerts::*;
 pub use companion::CompanionName;
@@ -36,6 +40,7 @@ pub use feed::{Feed, Limits, Method, Positions, Transaction};
 pub use grouping::Order;
 pub use notify::*;
 pub use oauth::OAuth;
+pub use origin::Origin;
 pub use pgp::Pgp;
 pub use resend::{HoldIf, OnDuplicate, OnResend, SameContent};
 pub use rule::*;
@@ -43,7 +48,7 @@ pub use senders::AuthenticatedBy;
 pub use sftp::{Proxy, ProxyType, Sftp, SshLogin};
 pub use source::{Afterwards, Folder, Imap, Maildir, Server, Source, Tls};
 pub use store::{Cloud, Store};
-pub use values::{Expression, Patterns, Secret, SecretFile, duration, optional_duration, size};
+pub use values::{Expression, Patterns, Secret, SecretFile, duration, is_temporary_name, optional_duration, size};
 pub use webhook::{Webhook, WebhookFormat};
 pub use window::Window;
 
@@ -60,6 +65,8 @@ pub struct Config {
     pub feeds: Vec<Feed>,
     /// The feeds whose settings or control files have errors. They are paused while the others run.
     pub broken_feeds: Vec<BrokenFeed>,
+    /// The feeds that `--feed` named. With none, all of them count.
+    pub selection: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -67,20 +74,23 @@ pub struct BrokenFeed {
     pub name: String,
     /// Each names its file and line.
     pub faults: Vec<Fault>,
+    /// What could be read of it. It never runs, but the other feeds keep clear of its folders and files.
+    pub draft: Option<Feed>,
+    /// The included files or folders that could not be read as a whole. They may hold more feeds than are known.
+    pub unread_files: Vec<PathBuf>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Document {
-    database: Spanned<Database>,
-    alerts: Option<Spanned<Alerts>>,
-    #[serde(default)]
-    http: Http,
-    #[serde(default)]
-    log: Log,
-    #[serde(default = "values::seconds::<25>", deserialize_with = "duration")]
-    shutdown_timeout: Duration,
-    feeds: BTreeMap<Spanned<String>, Feed>,
+impl BrokenFeed {
+    pub fn fault(&self) -> Fault {
+        joined(&self.faults)
+    }
+}
+
+/// Several errors as one. Each is given once, though it may have broken many feeds.
+fn joined<'a>(faults: impl IntoIterator<Item = &'a Fault>) -> Fault {
+    let mut seen = HashSet::new();
+    let messages = faults.into_iter().map(|fault| fault.message.as_str()).filter(|message| seen.insert(*message));
+    Fault::setup(Vec::from_iter(messages).join("; "))
 }
 
 #[derive(Debug, Deserialize)]
@@ -120,55 +130,52 @@ pub enum LogLevel {
     Debug,
 }
 
-/// The file that settings came from: what paths are relative to, and what errors point into.
-pub struct Origin<'a> {
-    path: &'a Path,
-    folder: PathBuf,
-    text: &'a str,
-    /// Those of all the feeds.
-    inboxes: Vec<PathBuf>,
-}
-
-impl Origin<'_> {
-    /// Makes a path from the file absolute.
-    pub fn resolve(&self, path: &mut PathBuf) {
-        *path = self.folder.join(&*path).components().collect();
-    }
-
-    pub fn place(&self, span: &Range<usize>) -> String {
-        let before = &self.text.as_bytes()[..span.start.min(self.text.len())];
-        format!("{}, line {}", self.path.display(), memchr::memchr_iter(b'\n', before).count() + 1)
-    }
-
-    /// The line is named but never quoted, since someone may have typed a password on it.
-    pub fn error(&self, span: &Range<usize>, message: impl Into<String>) -> Fault {
-        Fault::setup(message).about(self.place(span))
-    }
-}
-
 fn read(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).map_err(|error| Fault::setup(format!("cannot read {}: {error}", path.display())))
 }
 
 impl Config {
+    /// Fails if the main file's own tables have errors, or if every feed has.
     pub fn load(path: &Path) -> Result<Self> {
         Self::parse(&read(path)?, path)
     }
 
-    /// Reads no other key, since a running agent goes on after a bad edit.
-    pub fn listen_address(path: &Path) -> Result<SocketAddr> {
-        #[derive(Deserialize)]
-        struct Listener {
-            #[serde(default)]
-            http: Http,
-        }
-        let listener = toml::from_str::<Listener>(&read(path)?);
-        listener.map(|listener| listener.http.listen).or_else(|_| Ok(Self::load(path)?.http.listen))
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        document::read(text, path).map_err(|faults| joined(&faults))?.with_a_sound_feed()
     }
 
+    /// As `load`, but it keeps the errors apart, and every feed may be broken.
+    pub fn examine(path: &Path) -> Result<Self, Vec<Fault>> {
+        document::read(&read(path).map_err(|fault| vec![fault])?, path)
+    }
+
+    /// Reads the files again. Every feed may be broken.
+    pub fn read_again(&self) -> Result<Self> {
+        Self::examine(&self.path).map_err(|faults| joined(&faults))
+    }
+
+    pub fn with_a_sound_feed(self) -> Result<Self> {
+        if self.feeds.is_empty() {
+            return Err(joined(self.broken_feeds.iter().flat_map(|feed| &feed.faults)));
+        }
+        Ok(self)
+    }
+
+    /// Reads no other key, since a running agent goes on after a bad edit.
+    pub fn listen_address(path: &Path) -> Result<SocketAddr> {
+        document::listen_address(&read(path)?, path).map_err(|faults| joined(&faults))
+    }
+
+    /// For a broken feed, its errors.
     pub fn feed(&self, name: &str) -> Result<&Feed> {
-        let found = self.feeds.iter().find(|feed| feed.name == name);
-        found.ok_or_else(|| Fault::setup(format!("{} has no feed {name}", self.path.display())))
+        self.feeds.iter().find(|feed| feed.name == name).ok_or_else(|| {
+            if let Some(broken) = self.broken_feeds.iter().find(|feed| feed.name == name) {
+                return broken.fault().about(format_args!("feed {name}"));
+            }
+            let absence = Fault::setup(format!("{} has no feed {name}", self.path.display()));
+            let could_hide_it = self.broken_feeds.iter().filter(|feed| !feed.unread_files.is_empty());
+            joined([&absence].into_iter().chain(could_hide_it.flat_map(|feed| &feed.faults)))
+        })
     }
 
     /// Those of the broken feeds too.
@@ -182,48 +189,35 @@ impl Config {
         name.map_or_else(|| Ok(self.feeds.iter().collect()), |name| Ok(vec![self.feed(name)?]))
     }
 
-    pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-        let mut origin = Origin { path, folder, text, inboxes: Vec::new() };
-        let document: Document =
-            toml::from_str(text).map_err(|error| origin.error(&error.span().unwrap_or(0..0), error.message()))?;
-        origin.inboxes = document.feeds.values().map(|feed| origin.folder.join(&feed.inbox)).collect();
+    /// The sound feeds, then what could be read of the broken ones.
+    pub fn feeds_and_drafts(&self) -> impl Iterator<Item = &Feed> {
+        self.feeds.iter().chain(self.broken_feeds.iter().filter_map(|feed| feed.draft.as_ref()))
+    }
 
-        let span = document.database.span();
-        let mut database = document.database.into_inner();
-        database.finish(&origin).map_err(|message| origin.error(&span, message))?;
+    /// Leaves only these feeds, if any is named. They still know the others.
+    pub fn select(&mut self, names: &[String]) -> Result<()> {
+        if let Some(unknown) = names.iter().find(|name| self.feed_names().all(|known| known != *name)) {
+            self.feed(unknown)?;
+        }
+        if !names.is_empty() {
+            self.feeds.retain(|feed| names.contains(&feed.name));
+            self.broken_feeds.retain(|feed| names.contains(&feed.name));
+        }
+        self.selection = names.to_vec();
+        Ok(())
+    }
 
-        let mut alerts = Alerts::default();
-        if let Some(given) = document.alerts {
-            let span = given.span();
-            alerts = given.into_inner();
-            alerts.finish(&origin).map_err(|fault| origin.error(&span, fault.message))?;
-        }
+    /// Moves a feed to the broken ones, for errors that are found after its settings are read.
+    pub fn break_feed(&mut self, name: &str, faults: Vec<Fault>) {
+        let draft = self.feeds.extract_if(.., |feed| feed.name == name).next();
+        self.broken_feeds.push(BrokenFeed { name: name.to_owned(), faults, draft, unread_files: Vec::new() });
+    }
 
-        let mut feeds: Vec<Feed> = Vec::new();
-        for (name, mut feed) in document.feeds {
-            feed.finish(&name, &origin)?;
-            feed.alert_channels = alerts.channels();
-            for mut entry in std::mem::take(&mut feed.notify) {
-                entry.get_mut().finish(&feed, &alerts, &origin).map_err(|why| origin.error(&entry.span(), why))?;
-                feed.notify.push(entry);
-            }
-            feeds.push(feed);
-        }
-        if feeds.is_empty() {
-            return Err(origin.error(&(0..0), "there is no feed: add a [feeds.NAME] table"));
-        }
-        Estate::introduce(&mut feeds, std::iter::empty());
-        let Document { http, log, shutdown_timeout, .. } = document;
-        Ok(Self {
-            path: path.to_owned(),
-            database,
-            alerts,
-            http,
-            log,
-            shutdown_timeout,
-            feeds,
-            broken_feeds: Vec::new(),
-        })
+    /// Lets each sound feed know all the others, the broken ones included.
+    pub fn introduce_feeds(&mut self) {
+        let sound = self.feeds.len();
+        self.feeds.extend(self.broken_feeds.iter().filter_map(|feed| feed.draft.clone()));
+        Estate::introduce(&mut self.feeds, self.broken_feeds.iter().map(|feed| feed.name.clone()));
+        self.feeds.truncate(sound);
     }
 }

@@ -30,7 +30,7 @@ impl OAuth {
     pub(super) fn finish(&mut self, origin: &Origin) -> Result<(), &'static str> {
         let secrets = [&mut self.client_secret_file, &mut self.refresh_token_file].into_iter().flatten();
         secrets.map(|file| &mut file.0).chain(&mut self.ca_file).for_each(|path| origin.resolve(path));
-        self.inboxes.clone_from(&origin.inboxes);
+        self.inboxes = origin.inboxes.to_vec();
 
         let url = reqwest::Url::parse(&self.token_url).ok();
         let url = url.filter(|url| url.username().is_empty() && url.password().is_none());

@@ -1,14 +1,13 @@
 //! A `[[feeds.NAME.source]]` entry: somewhere to fetch files from.
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue, Deserializer};
+use toml::de::DeValue;
 
+use super::mistakes::Mistakes;
 use super::values::seconds;
 use super::{Feed, OAuth, Origin, SecretFile, Sftp, Store, duration};
 use crate::model::Result;
@@ -161,47 +160,44 @@ enum Action {
     Delete,
 }
 
-/// Reads a feed's sources from the file's text. A tagged enum would do, but serde would lose each key's line.
-pub(super) fn sources_of(feed: &Feed, origin: &Origin) -> Result<Vec<Source>> {
-    let document = DeTable::parse(origin.text).map_err(|error| origin.error(&(0..0), error.message()))?;
-    let entries = document
-        .get_ref()
-        .get("feeds")
-        .and_then(|feeds| feeds.get_ref().get(feed.name.as_str())?.get_ref().get("source")?.get_ref().as_array());
-    entries.into_iter().flatten().map(|entry| Source::read(entry, feed, origin)).collect()
-}
-
-fn read_keys<T: DeserializeOwned>(keys: DeTable, span: &Range<usize>, origin: &Origin) -> Result<T> {
-    T::deserialize(Deserializer::from(Spanned::new(span.clone(), keys)))
-        .map_err(|error| origin.error(&error.span().unwrap_or(span.clone()), error.message()))
-}
-
 impl Source {
-    fn read(entry: &Spanned<DeValue>, feed: &Feed, origin: &Origin) -> Result<Self> {
+    /// A tagged enum would do, but serde would lose each key's line. With `None`, there is a mistake.
+    pub(super) fn read(
+        entry: &Spanned<DeValue>,
+        feed: &Feed,
+        origin: &Origin,
+        mistakes: &mut Mistakes,
+    ) -> Option<Self> {
         let span = &entry.span();
-        let error = |message: &str| origin.error(span, message);
-        let mut keys = entry.get_ref().as_table().ok_or_else(|| error("a source is a table of settings"))?.clone();
-        let common: Common = read_keys(keys.clone(), span, origin)?;
+        let Some(mut keys) = entry.get_ref().as_table().cloned() else {
+            mistakes.add(span, "a source is a table of settings");
+            return None;
+        };
+        let common: Common = mistakes.read(&mut keys, span)?;
         for key in COMMON_KEYS {
             keys.remove(key);
         }
         let server = match common.r#type {
-            Type::Sftp => Server::Sftp(read_keys(keys, span, origin)?),
-            Type::Imap => Server::Imap(read_keys(keys, span, origin)?),
-            Type::Maildir => Server::Maildir(read_keys(keys, span, origin)?),
-            Type::S3 => Server::S3(read_keys(keys, span, origin)?),
-            Type::Folder => Server::Folder(read_keys(keys, span, origin)?),
+            Type::Sftp => Server::Sftp(mistakes.read(&mut keys, span)?),
+            Type::Imap => Server::Imap(mistakes.read(&mut keys, span)?),
+            Type::Maildir => Server::Maildir(mistakes.read(&mut keys, span)?),
+            Type::S3 => Server::S3(mistakes.read(&mut keys, span)?),
+            Type::Folder => Server::Folder(mistakes.read(&mut keys, span)?),
         };
         let afterwards = match (common.afterwards, common.move_to) {
             (Action::Leave, None) => Afterwards::Leave,
             (Action::Delete, None) => Afterwards::Delete,
             (Action::Move, Some(place)) => Afterwards::Move(place),
-            _ => return Err(error("afterwards = \"move\" and move_to go together")),
+            _ => {
+                mistakes.add_conflict(span, "afterwards = \"move\" and move_to go together");
+                Afterwards::Leave
+            }
         };
         let Common { interval, timeout, patience, .. } = common;
         let mut source = Self { server, interval, timeout, patience, afterwards };
-        source.finish_server(feed, origin).and_then(|()| source.check(feed)).map_err(error)?;
-        Ok(source)
+        let results = [source.finish_server(feed, origin), source.check(feed)];
+        results.into_iter().filter_map(Result::err).for_each(|message| mistakes.add_conflict(span, message));
+        Some(source)
     }
 
     fn finish_server(&mut self, feed: &Feed, origin: &Origin) -> Result<(), &'static str> {

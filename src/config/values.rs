@@ -67,6 +67,13 @@ pub(super) fn optional_one_or_more<'de, D: Deserializer<'de>>(source: D) -> Resu
     one_or_more(source).map(Some)
 }
 
+/// Whether it is a name that files have while they are uploaded or edited.
+pub fn is_temporary_name(name: &str) -> bool {
+    const ENDINGS: [&str; 7] = [".filepart", ".part", ".partial", ".tmp", ".temp", ".crdownload", "~"];
+    let name = name.to_lowercase();
+    name.starts_with("~$") || ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
 /// Shell-style patterns for names, which ignore case.
 #[derive(Debug, Clone, Default)]
 pub struct Patterns {

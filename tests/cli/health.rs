@@ -18,6 +18,9 @@ fn an_agent_is_healthy_while_it_runs_even_with_a_paused_feed() {
         point_at(&site, &address);
         site.run(&HEALTH).exits(0).says("ok");
     }
+    site.write_text("probe.toml", "[feeds.a]\ninbox = nonsense\n[http]\nlisten = '${LISTEN}'");
+    site.run(&HEALTH).exits(1).says("line 4: the environment variable LISTEN is not set");
+    site.finish(site.command(&HEALTH).env("LISTEN", &agent.address)).exits(0);
     point_at(&site, "127.0.0.1:0");
     site.run(&HEALTH).exits(1).says("no agent answers at 127.0.0.1:0");
 }

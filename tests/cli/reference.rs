@@ -20,7 +20,8 @@ fn in_backticks(text: &str) -> BTreeSet<String> {
 /// The keys that the parser says it knows, where this text leaves off.
 fn known_keys(start: &str) -> BTreeSet<String> {
     let refusal = Config::parse(&format!("{start}\nunheard_of = 1"), Path::new("x.toml")).unwrap_err().message;
-    in_backticks(refusal.split_once("expected").unwrap_or_else(|| panic!("{refusal}")).1)
+    let (_, rest) = refusal.split_once("`unheard_of`, expected").unwrap_or_else(|| panic!("{refusal}"));
+    in_backticks(rest.split(';').next().unwrap())
 }
 
 /// The keys in the first column of the table under a heading.

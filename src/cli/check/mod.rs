@@ -1,15 +1,17 @@
 //! `dropload check`. It changes nothing, and sends nothing unless it is asked to.
 
+mod conflicts;
 mod dry_run;
 mod notes;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 
 use super::text::printable;
 use super::{ConfigFile, Status};
-use crate::config::{AuthenticatedBy, Config, Method, Transaction, Webhook};
+use crate::config::{AuthenticatedBy, Config, Feed, Method, Rule, Transaction, Webhook};
 use crate::control::{ControlFile, describe};
 use crate::db::{Connector, Session};
 use crate::fetch::Fetcher;
@@ -26,11 +28,11 @@ pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
     /// Parse this control file alone, with no configuration or database, and show its layout
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "feed"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "feeds"])]
     control: Option<PathBuf>,
-    /// The feed that the files are for, where their folder or name does not tell
-    #[arg(long, value_name = "NAME")]
-    feed: Option<String>,
+    /// Check only this feed, and take the files to be its own. It may be given several times
+    #[arg(long = "feed", value_name = "NAME")]
+    feeds: Vec<String>,
     /// Send a real test message on each alert channel
     #[arg(long, conflicts_with_all = ["files", "control"])]
     send_test: bool,
@@ -47,12 +49,9 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
         notes(&control, None, Method::Array).iter().for_each(|note| say!("note: {note}"));
         return Ok(Status::Success);
     }
-    let config = arguments.config.load()?;
-    let plans: Vec<FeedPlan> =
-        config.feeds.iter().map(|feed| FeedPlan::new(feed, &config.database)).collect::<Result<_>>()?;
-    let connector = Connector::new(&config.database, None)?;
     let mut proof = Proof::default();
-    proof.step(&format!("configuration {}", config.path.display()), Ok(()));
+    let Some((config, plans)) = proof.configuration(arguments)? else { return Ok(Status::Failure) };
+    let connector = Connector::new(&config.database, None)?;
     connector.notes().iter().for_each(|note| say!("note: {note}"));
     let mut session = proof.step(&format!("login {}", config.database.target), connector.connect());
     let version =
@@ -78,8 +77,9 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
 
     let mut trials = Vec::new();
     for file in &arguments.files {
-        let index = feed_of(file, arguments.feed.as_deref(), &config)?;
-        trials.extend(fitted[index].as_ref().map(|fitted| (&plans[index], fitted, file.as_path())));
+        let feed = feed_of(file, &config)?;
+        let ready = plans.iter().zip(&fitted).find(|(plan, _)| plan.feed.name == feed.name);
+        trials.extend(ready.and_then(|(plan, fitted)| Some((plan, fitted.as_ref()?, file.as_path()))));
     }
     let threads = std::thread::available_parallelism()
         .map_or(1, |cores| cores.min(config.database.pool_size).get())
@@ -104,6 +104,50 @@ impl Proof {
             }
         }
         result.ok()
+    }
+
+    /// Reports every error that needs no database. Gives the chosen feeds that can run, if any can.
+    fn configuration(&mut self, arguments: &Arguments) -> Result<Option<(Config, Vec<FeedPlan>)>> {
+        let whole = format!("configuration {}", arguments.config.path.display());
+        let mut config = match Config::examine(&arguments.config.path) {
+            Ok(config) => config,
+            Err(faults) => {
+                self.fail_once_each(faults.into_iter().map(|fault| ("configuration".into(), fault)));
+                return Ok(None);
+            }
+        };
+        let mut plans = Vec::new();
+        let mut faults = Vec::from_iter(
+            config.broken_feeds.iter().flat_map(|feed| feed.faults.iter().map(|it| (feed.name.clone(), it.clone()))),
+        );
+        for feed in config.feeds_and_drafts() {
+            let mut own = conflicts::within(feed);
+            match FeedPlan::new(feed, &config.database) {
+                Ok(plan) => plans.push(plan),
+                Err(fault) => own.extend([fault].into_iter().chain(faults_of_load_entries(feed, &config))),
+            }
+            faults.extend(own.into_iter().map(|fault| (feed.name.clone(), fault)));
+        }
+        faults.extend(conflicts::between(&config, &plans));
+
+        config.select(&arguments.feeds)?;
+        let chosen = HashSet::<&str>::from_iter(config.feed_names());
+        faults.retain(|(name, _)| chosen.contains(name.as_str()));
+        faults.sort_by(|(one, _), (other, _)| one.cmp(other));
+        if faults.is_empty() {
+            self.step(&whole, Ok(()));
+        }
+        self.fail_once_each(faults.into_iter().map(|(name, fault)| (format!("feed {name}"), fault)));
+        plans.retain(|plan| config.feed(&plan.feed.name).is_ok());
+        Ok((!plans.is_empty()).then_some((config, plans)))
+    }
+
+    /// An error in a file or a default can break many feeds.
+    fn fail_once_each(&mut self, faults: impl Iterator<Item = (String, Fault)>) {
+        let mut seen = HashSet::new();
+        for (what, fault) in faults.filter(|(_, fault)| seen.insert(fault.message.clone())) {
+            self.step::<()>(&printable(&what), Err(fault));
+        }
     }
 
     fn alerts(&mut self, config: &Config, sends_test: bool) {
@@ -160,29 +204,38 @@ impl Proof {
     }
 }
 
-fn feed_of(file: &Path, named: Option<&str>, config: &Config) -> Result<usize> {
-    let feeds = || config.feeds.iter().enumerate();
-    if let Some(name) = named {
-        config.feed(name)?;
-        return Ok(feeds().take_while(|(_, feed)| feed.name != name).count());
+/// A plan stops at its first error, so this tries each load entry alone.
+fn faults_of_load_entries(feed: &Feed, config: &Config) -> Vec<Fault> {
+    let mut alone = feed.clone();
+    let try_alone = |rule: &Rule| {
+        alone.rules = vec![rule.clone()];
+        FeedPlan::new(&alone, &config.database).err()
+    };
+    feed.rules.iter().filter_map(try_alone).collect()
+}
+
+/// The only feed there is, or else the one whose inbox holds the file, or else the one whose pattern matches it.
+fn feed_of<'a>(file: &Path, config: &'a Config) -> Result<&'a Feed> {
+    let absolute = std::path::absolute(file)?;
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let takes_it = |feed: &Feed| match absolute.strip_prefix(&feed.inbox) {
+        Ok(path) if feed.subfolders => feed.pattern.matches(&path.to_string_lossy()),
+        _ => feed.pattern.matches(&name),
+    };
+    let mut feeds = Vec::from_iter(config.feeds_and_drafts());
+    let inboxes = feeds.iter().copied().map(|feed| &feed.inbox);
+    let inboxes = inboxes.filter(|inbox| inbox.is_absolute() && absolute.starts_with(inbox));
+    if let Some(nearest) = inboxes.max_by_key(|inbox| inbox.as_os_str().len()) {
+        feeds.retain(|feed| feed.inbox == *nearest);
     }
-    let (absolute, name) = (std::path::absolute(file)?, file.file_name().unwrap_or_default().to_string_lossy());
-    let by_folder = feeds()
-        .filter(|(_, feed)| absolute.starts_with(&feed.inbox))
-        .max_by_key(|(_, feed)| feed.inbox.as_os_str().len());
-    let by_name: Vec<_> = feeds().filter(|(_, feed)| config.feeds.len() == 1 || feed.pattern.matches(&name)).collect();
-    match (by_folder, &by_name[..]) {
-        (Some((index, feed)), _) | (None, &[(index, feed)]) => {
-            if !feed.pattern.matches(&name) {
-                say!(
-                    "note: feed {} would leave {} alone, since its pattern is {}",
-                    feed.name,
-                    printable(&name),
-                    feed.pattern
-                );
-            }
-            Ok(index)
-        }
-        _ => Err(Fault::setup(format!("say which feed {} is for, with --feed", file.display()))),
+    if feeds.len() > 1 {
+        feeds.retain(|feed| takes_it(feed));
     }
+    let [feed] = feeds[..] else {
+        return Err(Fault::setup(format!("say which feed {} is for, with --feed", file.display())));
+    };
+    if !takes_it(feed) {
+        say!("note: feed {} would leave {} alone, since its pattern is {}", feed.name, printable(&name), feed.pattern);
+    }
+    Ok(feed)
 }

@@ -1,0 +1,114 @@
+//! Reads a table past its mistakes, so that all of them are reported at once.
+
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+use super::origin::Files;
+use crate::model::Fault;
+
+/// Each bad key costs one more reading of its table, so a table is given up after this many.
+const MOST_BAD_KEYS: usize = 100;
+
+#[derive(Default)]
+pub(super) struct Mistakes {
+    found: Vec<(Range<usize>, String)>,
+    /// The keys that were taken out of their tables, because they are wrong.
+    left_out: Vec<String>,
+}
+
+impl Mistakes {
+    pub(super) fn add(&mut self, span: &Range<usize>, message: impl Into<String>) {
+        self.found.push((span.clone(), message.into()));
+    }
+
+    /// For a complaint about keys that are missing or disagree. One that names a key which was left out is passed over,
+    /// since mending that key may well end it.
+    pub(super) fn add_conflict(&mut self, span: &Range<usize>, message: impl Into<String>) {
+        let message = message.into();
+        let mut words = message.split(|next: char| !next.is_alphanumeric() && next != '_');
+        if !words.any(|word| self.has_left_out(word)) {
+            self.add(span, message);
+        }
+    }
+
+    pub(super) fn leave_out(&mut self, key: &str) {
+        self.left_out.push(key.to_owned());
+    }
+
+    pub(super) fn has_left_out(&self, key: &str) -> bool {
+        self.left_out.iter().any(|other| other == key)
+    }
+
+    /// Takes each key that cannot be read out of the table, and reads the rest. With `None`, there is a mistake.
+    pub(super) fn read<T: DeserializeOwned>(&mut self, table: &mut DeTable, span: &Range<usize>) -> Option<T> {
+        for _ in 0..MOST_BAD_KEYS {
+            let error = match T::deserialize(Deserializer::from(Spanned::new(span.clone(), table.clone()))) {
+                Ok(value) => return Some(value),
+                Err(error) => error,
+            };
+            let at = error.span().unwrap_or(span.clone());
+            let culprit = remove_at(table, &at);
+            match &culprit {
+                Some(Culprit { is_table: false, .. }) => self.add(&at, error.message()),
+                _ => self.add_conflict(&at, error.message()),
+            }
+            self.leave_out(&culprit?.key);
+        }
+        None
+    }
+
+    /// In the order of their lines.
+    pub(super) fn into_faults(mut self, files: &Files) -> Vec<Fault> {
+        self.found.sort_by_key(|(span, _)| span.start);
+        let mut faults =
+            Vec::from_iter(self.found.into_iter().map(|(span, message)| files.origin(&span).error(&span, message)));
+        faults.dedup();
+        faults
+    }
+}
+
+struct Culprit {
+    key: String,
+    /// Whether the error is about a table as a whole.
+    is_table: bool,
+}
+
+/// Removes the innermost key, or table in a list, that has this span.
+fn remove_at(table: &mut DeTable, at: &Range<usize>) -> Option<Culprit> {
+    let mut found = None;
+    for (key, value) in table.iter_mut() {
+        let culprit = |is_table| Some(Culprit { key: key.get_ref().to_string(), is_table });
+        if key.span() == *at {
+            found = culprit(false);
+            break;
+        }
+        let mut is_here = value.span() == *at;
+        match value.get_mut() {
+            DeValue::Table(inner) => found = remove_at(inner, at),
+            DeValue::Array(items) => {
+                found = items.iter_mut().find_map(|item| match item.get_mut() {
+                    DeValue::Table(inner) => remove_at(inner, at),
+                    _ => None,
+                });
+                let is_bad_table = |item: &Spanned<DeValue>| item.span() == *at && item.get_ref().is_table();
+                if found.is_none() && items.iter().any(is_bad_table) {
+                    *items = items.iter().filter(|item| !is_bad_table(item)).cloned().collect();
+                    found = culprit(true);
+                }
+                is_here |= items.iter().any(|item| item.span() == *at);
+            }
+            _ => {}
+        }
+        if found.is_some() {
+            return found;
+        } else if is_here {
+            found = culprit(value.get_ref().is_table());
+            break;
+        }
+    }
+    table.remove(found.as_ref()?.key.as_str());
+    found
+}
