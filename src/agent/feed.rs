@@ -1,270 +1,238 @@
 //! One feed's loop: scan, take a session, load, and wait when something is wrong.
 
-use std::collections::HashSet;
-use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
+use jiff::Timestamp;
 use tokio::task::JoinSet;
 
-use super::backoff::Trouble;
+use super::gaps::Gaps;
+use super::health::Health;
+use super::once::Once;
 use super::queue::{Pause, Queue};
-use super::tasks::{Eyes, Message, attempt, keep_up, watch};
+use super::scans::{Scanned, Scans};
+use super::tasks::{Message, attempt, keep_up};
+use super::upkeep::Upkeep;
 use super::{LeftWaiting, Phase, Shared};
 use crate::db::{Lease, Session};
-use crate::inbox::{Listing, Scanner, Waiting};
-use crate::load::{Ending, FeedPlan, GrowthWatch, Ticket};
-use crate::model::{DeliveryId, Event, Fault, Result};
+use crate::load::{Ending, FeedPlan, GrowthWatch, Postponed, Ticket};
+use crate::model::{Event, Fault, Result, Suspension};
 
-/// An idle feed tries its login and tables this often, so that a fault shows before a file comes.
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(15);
-/// Scans get one part in this many of the time at the most, so a backlog's size does not slow each file.
-const SCAN_SHARE: u32 = 20;
-const SHORTEST_SCAN_GAP: Duration = Duration::from_millis(10);
-/// How long `run --once` waits out a passing fault, a busy delivery or a file that is not whole.
-const ONCE_PATIENCE: Duration = Duration::from_secs(10);
 /// Until this many deliveries have paused the feed, the next is tried at once. Beyond it, the set-up is likely at fault.
 const MOST_SUSPECTS: usize = 10;
+/// A feed with a window looks at the clock this often at least, since the clock can be set.
+const LONGEST_SLEEP: Duration = Duration::from_secs(300);
 
 pub struct Scheduler {
-    plan: Arc<FeedPlan>,
+    pub(super) plan: Arc<FeedPlan>,
     shared: Shared,
-    queue: Queue,
     tasks: JoinSet<Message>,
-    wake: Arc<Notify>,
-    eyes: Option<Box<Eyes>>,
-    next_scan: Instant,
-    earliest_scan: Instant,
-    /// Whether something has happened that the last finished scan did not see.
-    is_stale: bool,
+    /// Whether it is waiting for a session.
     is_leasing: bool,
-    is_keeping_up: bool,
-    next_upkeep: Instant,
-    has_kept_up: bool,
-    newly_filed: GrowthWatch,
-    grown: Vec<DeliveryId>,
-    scan_trouble: Option<Trouble>,
-    trouble: Option<Trouble>,
-    /// Whether the trouble is with one delivery, for all that is known.
-    is_delivery_suspect: bool,
-    last_loaded: Option<Instant>,
-    is_working: bool,
-    waiting: Vec<Waiting>,
-    /// With `--once`: the files that were there at the start, and when one last got anywhere.
-    first_files: Option<HashSet<OsString>>,
-    last_progress: Instant,
+    pub(super) queue: Queue,
+    pub(super) scans: Scans,
+    pub(super) upkeep: Upkeep,
+    pub(super) health: Health,
+    pub(super) gaps: Gaps,
+    once: Option<Once>,
 }
 
 impl Scheduler {
     pub fn new(plan: Arc<FeedPlan>, shared: Shared) -> Self {
-        let now = Instant::now();
-        let eyes = Eyes {
-            scanner: Scanner::new(plan.feed.clone(), plan.is_serial),
-            growth: GrowthWatch::default(),
-            watcher: None,
-        };
         Self {
+            tasks: JoinSet::new(),
+            is_leasing: false,
             queue: Queue::new(plan.is_serial, plan.feed.poll_interval),
+            scans: Scans::new(&plan),
+            upkeep: Upkeep::new(plan.feed.estate.feed_names.len()),
+            health: Health::new(&plan.feed.name, shared.events.clone()),
+            gaps: Gaps::default(),
+            once: shared.once.then(Once::new),
             plan,
             shared,
-            tasks: JoinSet::new(),
-            wake: Arc::default(),
-            eyes: Some(Box::new(eyes)),
-            next_scan: now,
-            earliest_scan: now,
-            is_stale: true,
-            is_leasing: false,
-            is_keeping_up: false,
-            next_upkeep: now,
-            has_kept_up: false,
-            newly_filed: GrowthWatch::default(),
-            grown: Vec::new(),
-            scan_trouble: None,
-            trouble: None,
-            is_delivery_suspect: false,
-            last_loaded: None,
-            is_working: false,
-            waiting: Vec::new(),
-            first_files: None,
-            last_progress: now,
         }
     }
 
     pub async fn run(mut self) -> LeftWaiting {
         loop {
-            let is_running = *self.shared.phase.borrow() == Phase::Running;
-            if !is_running && self.queue.running() == 0 {
+            if !self.is_running() && self.queue.running() == 0 {
                 return Vec::new();
             }
-            if let Some(left) = self.what_once_leaves() {
+            if self.health.note_suspension(self.shared.pauses.suspension(&self.plan.feed)) {
+                self.upkeep.now();
+                self.scans.soon();
+            }
+            if let Some(left) = self.once.as_ref().and_then(|once| once.what_is_left(&self)) {
                 return left;
             }
-            let alarm = if is_running { self.start_what_is_due() } else { None };
+            let due = if self.is_running() { self.start_what_is_due() } else { None };
+            let alarm = due.into_iter().fold(self.next_change_by_the_clock(), Instant::min);
             tokio::select! {
                 Some(message) = self.tasks.join_next() => self.receive(message.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))),
-                () = self.wake.notified() => self.scan_soon(),
+                () = self.scans.wake.notified() => self.scans.soon(),
                 Ok(()) = self.shared.phase.changed() => {}
-                () = tokio::time::sleep_until(alarm.unwrap_or(Instant::now() + UPKEEP_INTERVAL).into()) => {}
+                Ok(()) = self.shared.pauses_changed.changed() => {}
+                () = tokio::time::sleep_until(alarm.into()) => {}
             }
         }
     }
 
-    fn pause(&self) -> Option<Pause> {
-        let pause = if self.is_delivery_suspect { Pause::ForADelivery } else { Pause::ForTheFeed };
-        self.trouble.as_ref().filter(|trouble| trouble.pauses()).map(|_| pause)
+    fn is_running(&self) -> bool {
+        *self.shared.phase.borrow() == Phase::Running
+    }
+
+    /// When its window opens or closes, or its pause ends.
+    fn next_change_by_the_clock(&self) -> Instant {
+        let now = Timestamp::now();
+        let window = self.plan.feed.window.as_ref().and_then(|window| window.next_change(now));
+        let change = window.into_iter().chain(self.health.suspension.as_ref().and_then(Suspension::until)).min();
+        let wait = change.map(|change| change.duration_since(now).try_into().unwrap_or(Duration::ZERO));
+        Instant::now() + wait.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP)
     }
 
     /// Whether it is worth trying another file, to find out whose fault the pause is.
-    fn may_try_the_next(&self) -> bool {
-        self.pause() == Some(Pause::ForADelivery) && !self.plan.is_serial && self.queue.suspects() < MOST_SUSPECTS
-    }
-
-    fn scan_soon(&mut self) {
-        self.is_stale = true;
-        self.next_scan = self.next_scan.min(self.earliest_scan);
+    pub(super) fn may_try_the_next(&self) -> bool {
+        self.health.pause() == Some(Pause::ForADelivery)
+            && !self.plan.is_serial
+            && self.queue.suspects() < MOST_SUSPECTS
     }
 
     /// Gives the time when something next falls due.
     fn start_what_is_due(&mut self) -> Option<Instant> {
-        if self.next_scan <= Instant::now()
-            && let Some(eyes) = self.eyes.take()
+        let now = Instant::now();
+        // The upkeep takes a session to the feed's folders, so a scan first shows that they answer.
+        if self.scans.is_idle()
+            && self.health.suspension.is_none()
+            && self.upkeep.due_at <= now
+            && !self.upkeep.has_scanned
         {
-            self.start_scan(eyes);
+            self.upkeep.has_scanned = true;
+            self.scans.soon();
         }
-        let is_cautious = self.plan.is_serial || self.trouble.is_some() || !self.has_kept_up;
-        let room = if is_cautious { 1 } else { self.shared.pool.status().max_size };
-        let mut turn = None;
-        if !self.is_leasing && self.queue.running() + usize::from(self.is_keeping_up) < room {
-            let upkeep = (self.queue.running() == 0 && self.queue.is_empty() && !self.is_stale
-                || !self.has_kept_up
-                || !self.grown.is_empty())
-            .then_some(self.next_upkeep);
-            let wanted =
-                self.queue.next_turn(self.pause()).into_iter().chain(upkeep.filter(|_| !self.is_keeping_up)).min();
-            let trouble = self.trouble.as_ref().filter(|_| !(self.may_try_the_next() && self.queue.has_claims()));
-            turn = wanted.map(|turn| trouble.map_or(turn, |trouble| turn.max(trouble.until)));
+        if self.scans.due_at().is_some_and(|due| due <= now)
+            && let Some(scan) = self.scans.start(&self.shared, self.queue.begin_scan())
+        {
+            self.tasks.spawn(async move { Message::Scanned(scan.await) });
         }
+        let mut turn = self.next_turn();
         if turn.take_if(|turn| *turn <= Instant::now()).is_some() {
             let pool = self.shared.pool.clone();
             self.is_leasing = true;
             self.tasks.spawn(async move { Message::Leased(pool.get().await) });
         }
-        turn.into_iter().chain(self.eyes.as_ref().map(|_| self.next_scan)).min()
+        turn.into_iter().chain(self.scans.due_at()).min()
     }
 
-    fn start_scan(&mut self, mut eyes: Box<Eyes>) {
-        let (recheck, busy) = self.queue.begin_scan();
-        let (feed, wake, watches) =
-            (self.plan.feed.clone(), self.wake.clone(), self.plan.feed.watch && !self.shared.once);
-        eyes.growth.merge(std::mem::take(&mut self.newly_filed));
-        self.is_stale = false;
-        self.tasks.spawn_blocking(move || {
-            if watches && eyes.watcher.is_none() {
-                eyes.watcher = watch(&feed.inbox, wake).ok();
+    /// When it next wants a session.
+    fn next_turn(&self) -> Option<Instant> {
+        let Self { queue, upkeep, health, scans, .. } = self;
+        let is_cautious = self.plan.is_serial || health.trouble.is_some() || !upkeep.has_run;
+        let room = if is_cautious { 1 } else { self.shared.pool.status().max_size };
+        if self.is_leasing || queue.running() + usize::from(upkeep.is_running) >= room {
+            return None;
+        }
+        let wants_upkeep = if upkeep.is_urgent() {
+            scans.has_answered
+        } else {
+            queue.running() == 0 && queue.is_empty() && !scans.is_pending()
+        };
+        let wanted = match health.suspension {
+            Some(Suspension::Window { .. }) => None,
+            // If the database has been down, some feed must log in again to learn that a pause is over.
+            Some(Suspension::Pause { .. }) => Some(upkeep.due_at).filter(|_| !upkeep.is_running && !scans.is_pending()),
+            None => {
+                let upkeep = (wants_upkeep && !upkeep.is_running).then_some(upkeep.due_at);
+                queue.next_turn(health.pause()).into_iter().chain(upkeep).min()
             }
-            let started = Instant::now();
-            let mut listing = eyes.scanner.scan(&recheck, &busy);
-            let (grown, changing) = eyes.growth.look(&feed);
-            if let Ok(listing) = &mut listing {
-                listing.waiting.extend(changing);
-            }
-            Message::Scanned(eyes, listing, grown, started.elapsed())
-        });
+        }?;
+        let trouble = health.trouble.as_ref().filter(|_| !(self.may_try_the_next() && queue.has_claims()));
+        Some(trouble.map_or(wanted, |trouble| wanted.max(trouble.until)))
     }
 
     fn receive(&mut self, message: Message) {
         match message {
-            Message::Scanned(eyes, listing, grown, took) => {
-                self.eyes = Some(eyes);
-                if !grown.is_empty() {
-                    self.grown.extend(grown);
-                    self.next_upkeep = Instant::now();
-                }
-                self.scanned(listing, took);
-            }
+            Message::Scanned(scanned) => self.scanned(scanned),
             Message::Leased(leased) => {
                 self.is_leasing = false;
                 match leased {
-                    Ok(leased) if *self.shared.phase.borrow() == Phase::Running => self.dispatch(leased),
+                    Ok(leased) if self.is_running() => self.dispatch(leased),
                     Ok((lease, session)) => lease.give_back(session),
                     Err(fault) => self.failed(fault),
                 }
             }
             Message::Tried(ticket, started, ending) => self.tried(ticket, started, ending),
-            Message::KeptUp(mended, watch) => {
-                self.is_keeping_up = false;
-                match watch {
-                    Ok(watch) => {
-                        if mended > 0 || !watch.is_empty() {
-                            self.scan_soon();
-                        }
-                        self.newly_filed.merge(watch);
-                        self.grown.drain(..mended);
-                        let rest = if self.grown.is_empty() { UPKEEP_INTERVAL } else { Duration::ZERO };
-                        (self.has_kept_up, self.next_upkeep) = (true, Instant::now() + rest);
-                        self.succeeded();
-                    }
-                    Err(fault) => self.failed(fault),
-                }
-            }
+            Message::KeptUp(mended, watch) => self.kept_up(mended, watch),
         }
     }
 
-    fn scanned(&mut self, listing: Result<Listing>, took: Duration) {
+    fn scanned(&mut self, scanned: Scanned) {
         let (now, feed) = (Instant::now(), self.plan.feed.clone());
-        // A slow scan with nothing to load holds nothing up, and may have been a mount's hiccup.
-        let gap = (took * SCAN_SHARE).max(SHORTEST_SCAN_GAP).min(feed.poll_interval.max(took));
-        self.earliest_scan = now + gap;
-        self.next_scan = now + feed.poll_interval.max(gap);
+        let (listing, grown) = self.scans.finish(scanned);
+        if !grown.is_empty() {
+            self.upkeep.grown.extend(grown);
+            self.upkeep.now();
+        }
         let mut listing = match listing {
             Ok(listing) => listing,
-            Err(fault) => {
-                self.report(&fault);
-                self.scan_trouble = Some(Trouble::after(self.scan_trouble.as_ref(), fault));
-                return;
-            }
+            Err(fault) => return self.health.scan_failed(fault),
         };
         (self.shared.events)(Event::Scanned {
             feed: &feed.name,
             waiting: listing.backlog,
             oldest: listing.oldest.map_or(Duration::ZERO, |seen| now - seen),
         });
-        if self.shared.once {
-            let first = self.first_files.get_or_insert_with(|| std::mem::take(&mut listing.names));
-            listing.ready.retain(|arrival| first.contains(&arrival.name));
-            listing.waiting.retain(|waiting| waiting.is_claimed || first.contains(&waiting.name));
-        }
-        self.is_stale |= !self.queue.update(&mut listing);
+        self.once.iter_mut().for_each(|once| once.narrow(&mut listing));
+        let gap_check = self.gaps.hold_back(&feed, &mut listing);
+        self.health.note_gaps(self.gaps.open());
+        let is_fresh = self.queue.update(&mut listing);
         if self.queue.len() > 2 * self.shared.pool.status().max_size {
-            self.earliest_scan = now + took * SCAN_SHARE + feed.poll_interval;
-            self.next_scan = self.earliest_scan;
+            self.scans.put_off();
         }
-        let soonest = listing.waiting.iter().map(|waiting| waiting.until).chain(self.is_stale.then_some(now)).min();
-        self.next_scan = soonest.map_or(self.next_scan, |soonest| self.next_scan.min(soonest.max(self.earliest_scan)));
-        self.waiting = listing.waiting;
-        if self.scan_trouble.take().is_some() && self.trouble.is_none() && self.has_kept_up {
-            self.succeeded();
+        if !is_fresh {
+            self.scans.soon();
+        }
+        match listing.waiting.iter().map(|waiting| waiting.until).chain(gap_check).min() {
+            Some(soonest) => self.scans.no_later_than(soonest),
+            None => listing.idle_until_changed.into_iter().for_each(|it| self.scans.go_idle(it, &self.shared)),
+        }
+        let is_proved = self.upkeep.has_run || self.health.suspension.is_some();
+        if self.health.scan_trouble.take().is_some() && self.health.trouble.is_none() && is_proved {
+            self.health.succeeded();
         }
     }
 
     fn dispatch(&mut self, leased: (Lease, Session)) {
         let (plan, shared) = (self.plan.clone(), self.shared.clone());
-        let needs_upkeep = !self.is_keeping_up && (!self.has_kept_up || !self.grown.is_empty());
-        if !needs_upkeep && let Some(ticket) = self.queue.take(self.pause()) {
+        let needs_upkeep = !self.upkeep.is_running && (self.upkeep.is_urgent() || self.health.suspension.is_some());
+        let is_idle = self.queue.is_empty() && self.queue.running() == 0;
+        if !needs_upkeep && let Some(ticket) = self.queue.take(self.health.pause()) {
             self.tasks.spawn(attempt(plan, shared, ticket, leased));
-        } else if !self.is_keeping_up
-            && (needs_upkeep
-                || self.queue.is_empty() && self.queue.running() == 0 && self.next_upkeep <= Instant::now())
-        {
-            self.is_keeping_up = true;
-            self.tasks.spawn(keep_up(plan, shared, self.grown.clone(), !self.has_kept_up, leased));
+        } else if needs_upkeep || !self.upkeep.is_running && is_idle && self.upkeep.due_at <= Instant::now() {
+            self.upkeep.is_running = true;
+            self.tasks.spawn(keep_up(plan, shared, self.upkeep.grown.clone(), !self.upkeep.has_run, leased));
         } else {
             leased.0.give_back(leased.1);
         }
     }
 
+    fn kept_up(&mut self, mended: usize, watch: Result<Option<GrowthWatch>>) {
+        (self.upkeep.is_running, self.upkeep.has_scanned) = (false, false);
+        match watch {
+            Ok(Some(watch)) => {
+                if mended > 0 || !watch.is_empty() {
+                    self.scans.soon();
+                }
+                self.scans.newly_filed.merge(watch);
+                self.upkeep.done(mended);
+                self.health.succeeded();
+            }
+            Ok(None) => self.upkeep.later(),
+            Err(fault) => self.failed(fault),
+        }
+    }
+
     fn tried(&mut self, ticket: Ticket, started: Instant, ending: Ending) {
+        let feed = self.plan.feed.clone();
         self.queue.finish(&ticket);
         let is_filed = matches!(ending, Ending::Filed { .. });
         if !is_filed {
@@ -279,88 +247,36 @@ impl Scheduler {
                     took: started.elapsed(),
                     since_arrival,
                 });
-                self.newly_filed.add(&report, &path);
-                self.last_progress = Instant::now();
+                self.scans.newly_filed.add(&feed, &report, &path);
+                self.gaps.filed(&feed, &report);
+                self.once.iter_mut().for_each(|once| once.last_progress = Instant::now());
                 if report.counts.loaded > 0 {
-                    self.last_loaded = Some(self.last_progress);
+                    self.health.last_loaded = Some(Instant::now());
                 }
-                self.succeeded();
+                self.health.succeeded();
+            }
+            Ending::Postponed(Postponed::Gap { gap, has_earlier_file }) => {
+                self.gaps.meet(&feed, *gap, has_earlier_file);
+                // Its login and tables have just worked.
+                self.health.succeeded();
             }
             Ending::Postponed(_) => {}
             Ending::Suspect(fault) => {
                 self.failed(fault);
-                self.is_delivery_suspect = true;
+                self.health.is_delivery_suspect = true;
             }
             Ending::Interrupted(fault) => self.failed(fault),
         }
         if self.queue.is_empty() {
-            self.earliest_scan = self.earliest_scan.min(Instant::now() + SHORTEST_SCAN_GAP);
+            self.scans.allow_at_once();
         }
         if !is_filed || self.queue.is_empty() {
-            self.scan_soon();
+            self.scans.soon();
         }
-    }
-
-    fn report(&mut self, fault: &Fault) {
-        let feed = self.plan.feed.name.as_str();
-        self.is_working = false;
-        let pauses = fault.blame != crate::model::Blame::Passing;
-        (self.shared.events)(if pauses { Event::Paused { feed, fault } } else { Event::Retrying { feed, fault } });
     }
 
     fn failed(&mut self, fault: Fault) {
-        if *self.shared.phase.borrow() == Phase::Running {
-            self.report(&fault);
-        }
-        self.is_delivery_suspect = false;
-        self.trouble = Some(Trouble::after(self.trouble.as_ref(), fault));
-        self.next_upkeep = Instant::now();
-    }
-
-    fn succeeded(&mut self) {
-        self.trouble = None;
-        if self.scan_trouble.is_none() && !std::mem::replace(&mut self.is_working, true) {
-            (self.shared.events)(Event::Working { feed: &self.plan.feed.name });
-        }
-    }
-
-    /// `Some` when `run --once` has done all that it can for this feed.
-    fn what_once_leaves(&self) -> Option<LeftWaiting> {
-        if !self.shared.once || self.queue.running() > 0 {
-            return None;
-        }
-        let (now, feed) = (Instant::now(), &self.plan.feed.name);
-        let is_worth_waiting_for = |waiting: &Waiting| waiting.lack.is_none() || waiting.until < now + ONCE_PATIENCE;
-        let is_listing = self.is_stale || self.eyes.is_none();
-        let may_clear_the_feed = self.may_try_the_next()
-            && self.scan_trouble.is_none()
-            && (is_listing || self.queue.has_claims() || self.waiting.iter().any(is_worth_waiting_for))
-            || self.is_delivery_suspect
-                && self.last_loaded.is_some_and(|time| self.queue.has_suspect_from_before(time));
-        let ends_the_run = |trouble: &&Trouble| {
-            trouble.pauses() && !may_clear_the_feed || !trouble.pauses() && trouble.since.elapsed() > ONCE_PATIENCE
-        };
-        if let Some(trouble) = self.trouble.iter().chain(&self.scan_trouble).find(ends_the_run) {
-            return Some(vec![format!("feed {feed}: {}", trouble.fault)]);
-        }
-        let is_unsure = is_listing
-            || !self.has_kept_up
-            || !self.grown.is_empty()
-            || self.trouble.is_some()
-            || self.scan_trouble.is_some();
-        let has_hope =
-            self.queue.has_claims() || !self.queue.is_empty() && self.last_progress.elapsed() < ONCE_PATIENCE;
-        if is_unsure || has_hope || self.waiting.iter().any(is_worth_waiting_for) {
-            return None;
-        }
-        let lacking = self.waiting.iter().filter_map(|waiting| {
-            Some(format!(
-                "feed {feed}: {} is not whole yet, or not ready: {}",
-                waiting.name.display(),
-                waiting.lack.as_ref()?
-            ))
-        });
-        let busy = (!self.queue.is_empty()).then(|| format!("feed {feed}: another process is loading a delivery"));
-        Some(lacking.chain(busy).collect())
+        self.health.failed(fault, self.is_running());
+        self.upkeep.now();
     }
 }

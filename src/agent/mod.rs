@@ -2,11 +2,18 @@
 
 mod backoff;
 mod feed;
+mod gaps;
+mod health;
 mod job;
+mod mounts;
+mod once;
 mod prepared;
 mod queue;
+mod scans;
 mod sources;
 mod tasks;
+mod upkeep;
+mod watcher;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,10 +25,14 @@ use tracing::info;
 
 use crate::config::Config;
 use crate::db::Pool;
+use crate::ledger::Ledger;
+use crate::load::{FeedPlan, Pauses};
 use crate::model::{Event, Events, Fault, Result};
 use crate::observe::{self, Condition, Observer};
 use feed::Scheduler;
+use mounts::Mounts;
 use prepared::Prepared;
+use watcher::Watcher;
 
 /// Of the time allowed for a shutdown, this much at the most is kept for rolling back.
 const ROLLBACK_TIME: Duration = Duration::from_secs(3);
@@ -42,9 +53,13 @@ struct Shared {
     events: Events,
     phase: watch::Receiver<Phase>,
     /// Every load holds this to read. One that may have killed the process holds it to write.
-    company: Arc<RwLock<()>>,
+    load_lock: Arc<RwLock<()>>,
     call_timeout: Duration,
     once: bool,
+    mounts: Arc<Mounts>,
+    watcher: Arc<Watcher>,
+    pauses: Arc<Pauses>,
+    pauses_changed: watch::Receiver<()>,
 }
 
 /// What `run --once` could not load, and why.
@@ -53,11 +68,13 @@ pub type LeftWaiting = Vec<String>;
 struct Agent {
     observer: Arc<Observer>,
     events: Events,
-    company: Arc<RwLock<()>>,
+    load_lock: Arc<RwLock<()>>,
     once: bool,
+    mounts: Arc<Mounts>,
+    watcher: Arc<Watcher>,
     feeds: JoinSet<LeftWaiting>,
     /// The plans in force. A feed keeps its own through a reload that it has errors in.
-    plans: Vec<Arc<crate::load::FeedPlan>>,
+    plans: Vec<Arc<FeedPlan>>,
     /// One for each configuration whose feeds may still be at work, the current one last.
     phases: Vec<watch::Sender<Phase>>,
 }
@@ -78,8 +95,10 @@ pub fn run(config: Config, once: bool, listener: impl Fn(Event) + Send + Sync + 
     let agent = Agent {
         observer,
         events,
-        company: Arc::default(),
+        load_lock: Arc::default(),
         once,
+        mounts: Arc::default(),
+        watcher: Arc::default(),
         feeds: JoinSet::new(),
         plans: Vec::new(),
         phases: Vec::new(),
@@ -126,15 +145,23 @@ impl Agent {
     fn start(&mut self, Prepared { setup, plans, .. }: Prepared) {
         self.plans.clone_from(&plans);
         let (sender, phase) = watch::channel(Phase::Running);
+        let (pause_changes, pauses_changed) = watch::channel(());
         let call_timeout = setup.config.database.call_timeout;
         let shared = Shared {
             pool: setup.pool,
             events: self.events.clone(),
             phase,
-            company: self.company.clone(),
+            load_lock: self.load_lock.clone(),
             call_timeout,
             once: self.once,
+            mounts: self.mounts.clone(),
+            watcher: self.watcher.clone(),
+            pauses: Arc::default(),
+            pauses_changed,
         };
+        if !self.once {
+            tokio::spawn(tasks::follow_pauses(shared.clone(), Ledger::new(&setup.config.database), pause_changes));
+        }
         for broken in setup.config.broken_feeds.clone() {
             let reasons = Vec::from_iter(broken.faults.iter().map(|fault| fault.message.as_str()));
             let fault = Fault::setup(reasons.join("; "));

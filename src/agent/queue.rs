@@ -36,8 +36,8 @@ pub struct Queue {
     ready: VecDeque<Arrival>,
     work: Vec<Work>,
     parked: HashMap<DeliveryId, Parked>,
-    /// With the name of the file that each was sent to claim.
-    running: HashMap<DeliveryId, Option<OsString>>,
+    /// With the names of the files that each was sent to claim.
+    running: HashMap<DeliveryId, Vec<OsString>>,
     /// What has been dealt with since the scan under way began, which therefore sees it as it was.
     touched_names: HashSet<OsString>,
     touched_ids: HashSet<DeliveryId>,
@@ -82,10 +82,9 @@ impl Queue {
                 paused_at: None,
             });
         }
-        let being_claimed = |name: &OsString| {
-            self.touched_names.contains(name) || self.running.values().flatten().any(|other| other == name)
-        };
-        self.ready = listing.ready.drain(..).filter(|arrival| !being_claimed(&arrival.name)).collect();
+        let being_claimed = HashSet::<&OsString>::from_iter(self.running.values().flatten().chain(&self.touched_names));
+        let is_free = |arrival: &Arrival| arrival.files.iter().all(|(name, _)| !being_claimed.contains(name));
+        self.ready = listing.ready.drain(..).filter(is_free).collect();
         self.has_been_listed = true;
         let is_fresh = self.touched_ids.is_empty();
         if self.is_serial && !is_fresh {
@@ -143,7 +142,7 @@ impl Queue {
         let due = self.candidates().find(|(_, turn)| *turn <= Instant::now());
         let wants_a_new_file = pause == Some(Pause::ForADelivery) && self.may_claim(pause);
         let ticket = if let Some((index, _)) = due.filter(|_| !wants_a_new_file) {
-            let Work { id, settled } = self.work.remove(index);
+            let Work { id, settled, .. } = self.work.remove(index);
             let parked = &self.parked[&id];
             Ticket {
                 arrival: settled.or(parked.arrival.clone()),
@@ -163,13 +162,13 @@ impl Queue {
         } else {
             return None;
         };
-        let claimed = ticket.arrival.as_ref().filter(|_| ticket.claims).map(|arrival| arrival.name.clone());
-        self.running.insert(ticket.id.clone(), claimed);
+        let claimed = ticket.arrival.iter().filter(|_| ticket.claims).flat_map(|arrival| &arrival.files);
+        self.running.insert(ticket.id.clone(), claimed.map(|(name, _)| name.clone()).collect());
         Some(ticket)
     }
 
     pub fn finish(&mut self, ticket: &Ticket) {
-        self.touched_names.extend(self.running.remove(&ticket.id).flatten());
+        self.touched_names.extend(self.running.remove(&ticket.id).into_iter().flatten());
         self.touched_ids.insert(ticket.id.clone());
     }
 

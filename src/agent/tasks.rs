@@ -3,58 +3,43 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use notify::Watcher;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 
-use super::Shared;
 use super::job::{Panicked, supervise};
+use super::scans::Scanned;
+use super::{Phase, Shared};
 use crate::db::{Lease, Session};
-use crate::inbox::{Listing, Scanner};
+use crate::ledger::Ledger;
 use crate::load::{Attempt, Ending, FeedPlan, GrowthWatch, Ticket, sweep};
 use crate::model::{DeliveryId, Event, Fault, Result};
 use crate::operate::{mend_growth, purge_archive};
 
-/// What a scan takes with it to its thread. A hung scan keeps it, so no second one can start.
-pub struct Eyes {
-    pub scanner: Scanner,
-    pub growth: GrowthWatch,
-    pub watcher: Option<notify::RecommendedWatcher>,
-}
+const PAUSE_POLL: Duration = Duration::from_secs(2);
 
 pub enum Message {
-    Scanned(Box<Eyes>, Result<Listing>, Vec<DeliveryId>, Duration),
+    Scanned(Scanned),
     Leased(Result<(Lease, Session)>),
     Tried(Ticket, Instant, Ending),
-    /// With how many of the grown deliveries it was to mend.
-    KeptUp(usize, Result<GrowthWatch>),
-}
-
-/// Events only bring the next listing forward, so it does no harm that NFS sends none.
-pub fn watch(inbox: &std::path::Path, wake: Arc<Notify>) -> notify::Result<notify::RecommendedWatcher> {
-    let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-        if event.is_ok_and(|event| !event.kind.is_access()) {
-            wake.notify_one();
-        }
-    })?;
-    watcher.watch(inbox, notify::RecursiveMode::NonRecursive)?;
-    Ok(watcher)
+    /// With how many of the grown deliveries it was to mend. There is no watch if the feed is suspended.
+    KeptUp(usize, Result<Option<GrowthWatch>>),
 }
 
 pub async fn attempt(plan: Arc<FeedPlan>, shared: Shared, ticket: Ticket, leased: (Lease, Session)) -> Message {
-    let company = shared.company.clone();
-    let company = if ticket.is_alone {
-        (None, Some(company.write_owned().await))
+    let load_lock = shared.load_lock.clone();
+    let load_lock = if ticket.is_alone {
+        (None, Some(load_lock.write_owned().await))
     } else {
-        (Some(company.read_owned().await), None)
+        (Some(load_lock.read_owned().await), None)
     };
     let (started, job, pool, runtime) =
         (Instant::now(), ticket.clone(), shared.pool.clone(), tokio::runtime::Handle::current());
-    let job_plan = plan.clone();
+    let (job_plan, pauses) = (plan.clone(), shared.pauses.clone());
     let work = move |session: &mut Session| {
         let spares = || runtime.block_on(pool.spare());
-        Attempt { plan: &job_plan, ticket: &job, spares: &spares, connector: pool.connector() }.run(session)
+        Attempt { plan: &job_plan, ticket: &job, spares: &spares, connector: pool.connector(), pauses: &pauses }
+            .run(session)
     };
-    let ending = match supervise(&shared, leased, company, work).await {
+    let ending = match supervise(&shared, leased, load_lock, work).await {
         Ok(ending) => ending.unwrap_or_else(Ending::from),
         Err(Panicked) => {
             plan.attempts.keep(&ticket.id);
@@ -73,11 +58,11 @@ pub async fn keep_up(
     is_first: bool,
     leased: (Lease, Session),
 ) -> Message {
-    let (events, mended) = (shared.events.clone(), grown.len());
+    let (events, pauses, mended) = (shared.events.clone(), shared.pauses.clone(), grown.len());
     let work = move |session: &mut Session| {
         session.set_action("idle");
         plan.forget_preparation();
-        let fitted = plan.prepare(session)?;
+        let Some(fitted) = pauses.admit(&plan, session)? else { return Ok(None) };
         for id in &grown {
             if let Some(grown) = mend_growth(&plan, &fitted, id, session)? {
                 events(Event::Grew {
@@ -90,11 +75,31 @@ pub async fn keep_up(
         }
         sweep(&plan, None, session);
         purge_archive(&plan, session);
-        if is_first { GrowthWatch::resumed(&plan, session) } else { Ok(GrowthWatch::default()) }
+        Ok(Some(if is_first { GrowthWatch::resumed(&plan, session)? } else { GrowthWatch::default() }))
     };
     let watch = supervise(&shared, leased, (), move |session| work(session).inspect_err(|_| session.rollback())).await;
     Message::KeptUp(
         mended,
         watch.unwrap_or_else(|Panicked| Err(Fault::setup("dropload failed while checking the feed"))).flatten(),
     )
+}
+
+/// Keeps the pauses up to date while no load does so, and tells the feeds of each change.
+pub async fn follow_pauses(shared: Shared, ledger: Ledger, changes: watch::Sender<()>) {
+    let mut told = shared.pauses.all();
+    while *shared.phase.borrow() == Phase::Running {
+        tokio::time::sleep(PAUSE_POLL).await;
+        // Logging in is left to the feeds, which back off and report what goes wrong.
+        if shared.pool.status().available > 0
+            && let Some(leased) = shared.pool.spare().await
+        {
+            let (pauses, ledger) = (shared.pauses.clone(), ledger.clone());
+            _ = supervise(&shared, leased, (), move |session| pauses.refresh(&ledger, session)).await;
+        }
+        let pauses = shared.pauses.all();
+        if pauses != told {
+            told = pauses;
+            changes.send_replace(());
+        }
+    }
 }

@@ -50,12 +50,17 @@ impl Feed {
 
     /// What the files of one set have in common, beside their sender. `None` for a file that is in no set.
     pub fn set_of(&self, path: &str) -> Option<String> {
-        self.render(self.group_by.as_ref()?, path)
+        let set = self.render(self.group_by.as_ref()?, path)?;
+        // name_pattern ignores letter case, and a marker that it happens to match is in no set.
+        (!self.companions().any(|companion| companion.could_be(path))).then(|| set.to_lowercase())
     }
 
     /// `None` unless the feed is ordered by groups, and the path has them.
     pub fn position_of(&self, path: &str) -> Option<Position> {
         let Order::Groups(template) = &self.order else { return None };
+        if self.companions().any(|companion| companion.could_be(path)) {
+            return None;
+        }
         Some(Position { sender: self.sender_of(path), value: self.render(template, path)? })
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+pub use super::resend::Percentage;
 use super::values::{one_or_more, optional_one_or_more};
 use super::{Expression, Origin, Patterns, Positions};
 use crate::model::{Charset, Mask, TableName, Template};
@@ -25,7 +26,7 @@ pub struct Rule {
     pub set: BTreeMap<String, Template>,
     /// Picks `set` values out of the member's name.
     pub name_pattern: Option<Expression>,
-    pub errors: Option<u64>,
+    pub errors: Option<ErrorLimit>,
     pub encoding: Option<Charset>,
     pub totals: Option<Totals>,
     #[serde(default, deserialize_with = "one_or_more")]
@@ -75,6 +76,29 @@ pub struct Rule {
 pub enum RecordFormat {
     /// A mainframe's variable-length records, each after its descriptor word.
     Rdw,
+}
+
+/// How many of a member's records may be rejected.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(untagged, expecting = "write a number of records, or a percentage from \"0%\" to \"100%\"")]
+pub enum ErrorLimit {
+    Records(u64),
+    Share(Percentage),
+}
+
+impl ErrorLimit {
+    pub fn share(self) -> Option<Percentage> {
+        if let Self::Share(share) = self { Some(share) } else { None }
+    }
+
+    /// The count at which reading stops. A share is known only at the end of the file.
+    pub fn records(self) -> u64 {
+        match self {
+            Self::Records(count) => count,
+            Self::Share(Percentage(0.0)) => 0,
+            Self::Share(_) => u64::MAX,
+        }
+    }
 }
 
 /// The ASCII character that encloses values, if any does.

@@ -1,13 +1,25 @@
 //! The done markers and checksum files that come beside deliveries.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use super::files::{Stamp, changed_at, fresh_metadata};
+use super::folders::Folders;
 use crate::config::{CompanionName, Feed};
 use crate::model::{Result, name_text};
+
+/// The files that may be a claimed delivery's companions: where each is, by the path that it had below the inbox.
+#[derive(Default)]
+pub struct Companions(pub(super) HashMap<OsString, PathBuf>);
+
+impl Companions {
+    pub fn of(&self, companion: &CompanionName, file: &OsStr) -> Option<PathBuf> {
+        names_for(companion, file).iter().find_map(|name| self.0.get(name)).cloned()
+    }
+}
 
 /// The names that a file's companion may have.
 pub(super) fn names_for(companion: &CompanionName, file: &OsStr) -> Vec<OsString> {
@@ -20,12 +32,7 @@ pub(super) fn names_for(companion: &CompanionName, file: &OsStr) -> Vec<OsString
 }
 
 /// What a file in the inbox is still waiting for, given the names beside it.
-pub(super) fn missing(
-    feed: &Feed,
-    file: &OsStr,
-    metadata: &Metadata,
-    inbox: &HashSet<OsString>,
-) -> Result<Option<String>> {
+pub(super) fn missing(feed: &Feed, file: &OsStr, metadata: &Metadata, inbox: &Folders) -> Result<Option<String>> {
     let present = |companion| names_for(companion, file).into_iter().filter(|name| inbox.contains(name));
     if let Some(companion) = feed.required_companions().find(|companion| present(companion).next().is_none()) {
         return Ok(Some(format!("{} did not come", name_text(&names_for(companion, file)[0]))));
@@ -45,17 +52,22 @@ pub(super) fn missing(
 /// The inbox's companions that belong to none of its files, and to none of the `claimed` ones.
 pub(super) fn orphans<'a>(
     feed: &Feed,
-    inbox: &'a HashSet<OsString>,
+    inbox: &'a Folders,
     claimed: impl FnOnce() -> Result<Vec<OsString>>,
 ) -> Result<Vec<&'a OsString>> {
     let is_companion = |name: &&OsString| feed.companions().any(|companion| companion.could_be(&name_text(name)));
-    let mut orphans: HashSet<&OsString> = inbox.iter().filter(is_companion).collect();
+    let mut orphans: HashSet<&OsString> = inbox.others().filter(is_companion).collect();
     let spare = |orphans: &mut HashSet<&OsString>, file: &OsString| {
-        let names = feed.companions().flat_map(|companion| names_for(companion, file));
+        let companions = std::iter::once(feed).chain(feed.neighbours()).flat_map(Feed::companions);
+        let names = companions.flat_map(|companion| names_for(companion, file));
         names.filter(|name| name != file).for_each(|name| _ = orphans.remove(&name));
     };
-    if !orphans.is_empty() {
-        inbox.iter().for_each(|file| spare(&mut orphans, file));
+    // A set's marker may have the groups of its own name, and so the markers themselves spare none.
+    for file in inbox.deliveries().chain(inbox.others().filter(|name| !is_companion(name))) {
+        if orphans.is_empty() {
+            break;
+        }
+        spare(&mut orphans, file);
     }
     if !orphans.is_empty() {
         claimed()?.iter().for_each(|file| spare(&mut orphans, file));

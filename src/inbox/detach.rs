@@ -23,9 +23,14 @@ pub fn can_detach(name: &str) -> bool {
 }
 
 /// Replaces the file by a copy of itself. `false` if it is no longer as it `settled`.
-pub(super) fn replace_with_copy(path: &Path, settled: Stamp, beat: &dyn Fn() -> Result<()>) -> Result<bool> {
+pub fn replace_with_copy(
+    work_folder: &Path,
+    path: &Path,
+    settled: Stamp,
+    beat: &dyn Fn() -> Result<()>,
+) -> Result<bool> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let draft = path.with_file_name(format!("{DRAFT}{}", DeliveryId::generate()));
+    let draft = work_folder.join(format!("{DRAFT}{}", DeliveryId::generate()));
     let replace = || {
         copy(path, &draft, beat).map_err(failed("copy", path))?;
         failpoint("copied", &name);

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::files::{failed, is_hidden, names_in, unless_gone};
 use super::listing::is_delivery;
+use super::sets::inbox_name;
 use crate::config::Feed;
 use crate::model::{DeliveryId, Result};
 
@@ -57,7 +58,7 @@ pub fn files_under(feed: &Feed, root: &Path) -> Result<Vec<PathBuf>> {
             let name = entry.file_name();
             if kind.is_dir() && !is_hidden(&name) && DeliveryId::ending(&name.to_string_lossy()).is_none() {
                 folders.push(entry.path());
-            } else if kind.is_file() && is_delivery(feed, &name) {
+            } else if kind.is_file() && is_delivery(feed, &inbox_name(feed, &entry.path())) {
                 files.push(entry.path());
             }
         }

@@ -29,6 +29,14 @@ impl From<&Metadata> for Stamp {
     }
 }
 
+impl Stamp {
+    /// One stamp for all of a delivery's files, which changes when any of them does.
+    pub fn of_all(stamps: impl IntoIterator<Item = Self>) -> Option<Self> {
+        // A file's inode changes when it is swapped for our own copy, and a set may be only part of the way through that.
+        stamps.into_iter().reduce(|a, b| Self { modified: a.modified.max(b.modified), size: a.size + b.size, inode: 0 })
+    }
+}
+
 /// When the file was last written, renamed or linked. Unlike its time of modification, a sender cannot set this.
 pub(super) fn changed_at(metadata: &Metadata) -> FileTime {
     (metadata.ctime(), metadata.ctime_nsec())
@@ -62,11 +70,6 @@ pub(super) fn is_named(name: &OsStr, recorded: &str) -> bool {
     name_text(name) == recorded || name.to_string_lossy() == recorded
 }
 
-/// The file in this folder that the ledger knows by this name. The ledger's text is never used as a path.
-pub fn find_named(folder: &Path, recorded: &str) -> Result<Option<PathBuf>> {
-    Ok(names_in(folder)?.into_iter().find(|name| is_named(name, recorded)).map(|name| folder.join(name)))
-}
-
 /// The inbox itself is never made: its absence may mean that a mount is.
 pub(super) fn inbox_metadata(feed: &Feed) -> Result<Metadata> {
     fs::metadata(&feed.inbox).map_err(|error| match error.kind() {
@@ -91,6 +94,49 @@ pub(super) fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) ->
 pub(super) fn names_in(folder: &Path) -> Result<Vec<OsString>> {
     let names = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
     Ok(unless_gone(names).map_err(failed("list", folder))?.unwrap_or_default())
+}
+
+/// The paths below a folder of its visible files, at any depth. None if it is gone.
+pub(super) fn files_below(root: &Path) -> Result<Vec<OsString>> {
+    let (mut folders, mut files) = (vec![PathBuf::new()], Vec::new());
+    while let Some(below) = folders.pop() {
+        let folder = root.join(&below);
+        let mut list = || {
+            for entry in fs::read_dir(&folder)? {
+                let entry = entry?;
+                match unless_gone(entry.file_type())?.filter(|_| !is_hidden(&entry.file_name())) {
+                    Some(kind) if kind.is_dir() => folders.push(below.join(entry.file_name())),
+                    Some(_) => files.push(below.join(entry.file_name()).into_os_string()),
+                    None => {}
+                }
+            }
+            Ok(())
+        };
+        unless_gone(list()).map_err(failed("list", &folder))?;
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Moves a file to the same path below another folder. That folder is never made, since another replica may have filed
+/// or removed it.
+pub(super) fn move_below(from: &Path, to: &Path, name: &OsStr) -> io::Result<()> {
+    let mut folder = to.to_owned();
+    for part in Path::new(name).parent().into_iter().flatten() {
+        folder.push(part);
+        // The rename shows whether it is there now.
+        _ = fs::create_dir(&folder);
+    }
+    fs::rename(from.join(name), to.join(name))
+}
+
+/// Removes a folder that holds nothing but empty folders. It uses only `rmdir`, which cannot take a file with it.
+pub(super) fn remove_empty(folder: &Path) -> io::Result<()> {
+    fs::remove_dir(folder).or_else(|_| {
+        let subfolders = fs::read_dir(folder)?.flatten().filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
+        subfolders.for_each(|entry| _ = remove_empty(&entry.path()));
+        fs::remove_dir(folder)
+    })
 }
 
 pub(super) fn is_hidden(name: &OsStr) -> bool {

@@ -1,62 +1,66 @@
 //! Which of an inbox's files are a feed's deliveries.
 
-use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::path::{Path, PathBuf};
 
-use super::files::{failed, inbox_metadata, is_hidden};
+use super::files::is_hidden;
+use super::folders::Folders;
 use super::work::{WorkFolder, work_ids};
 use crate::config::Feed;
 use crate::model::{Result, name_text};
 
 const UPLOAD_SUFFIXES: [&str; 7] = [".filepart", ".part", ".partial", ".tmp", ".temp", ".crdownload", "~"];
 
-/// All the names in the inbox, and those of them that are the feed's deliveries.
-pub(super) fn list(feed: &Feed) -> Result<(HashSet<OsString>, Vec<OsString>)> {
-    let entries = fs::read_dir(&feed.inbox)
-        .map_err(|error| inbox_metadata(feed).err().unwrap_or_else(|| failed("list", &feed.inbox)(error)))?;
-    let (mut all, mut deliveries) = (HashSet::new(), Vec::new());
-    for entry in entries {
-        let entry = entry.map_err(failed("list", &feed.inbox))?;
-        let name = entry.file_name();
-        // A link could point at anything that this user may read.
-        if is_delivery(feed, &name) && entry.file_type().is_ok_and(|kind| kind.is_file()) {
-            deliveries.push(name.clone());
-        }
-        all.insert(name);
-    }
-    Ok((all, deliveries))
+fn is_companion(feed: &Feed, path: &str) -> bool {
+    feed.companions().any(|companion| companion.could_be(path))
 }
 
+/// `name` is a path below the inbox.
 pub(super) fn is_delivery(feed: &Feed, name: &OsStr) -> bool {
-    let text = name_text(name).to_lowercase();
+    let path = name_text(name);
+    if !feed.pattern.matches(&path) || !feed.subfolders && path.contains('/') {
+        return false;
+    }
+    let file = path.rsplit('/').next().unwrap_or(&path).to_lowercase();
     let is_temporary =
-        is_hidden(name) || text.starts_with("~$") || UPLOAD_SUFFIXES.iter().any(|suffix| text.ends_with(suffix));
-    !is_temporary && feed.pattern.matches(&text) && !feed.companions().any(|companion| companion.could_be(&text))
+        file.starts_with('.') || file.starts_with("~$") || UPLOAD_SUFFIXES.iter().any(|suffix| file.ends_with(suffix));
+    !is_temporary && !is_companion(feed, &path) && !feed.neighbours().any(|other| is_companion(other, &path))
 }
 
-/// The inbox's visible files, each with whether the feed takes it.
+/// Another feed with this inbox that takes the file too.
+pub fn rival_for<'a>(feed: &'a Feed, name: &OsStr) -> Option<&'a Feed> {
+    feed.neighbours().find(|other| is_delivery(other, name))
+}
+
+/// The inbox's visible files, each with whether the feed takes it. Those that only another feed takes are left out.
 pub fn inbox_files(feed: &Feed) -> Result<Vec<(OsString, bool)>> {
-    let (mut others, deliveries) = list(feed)?;
-    deliveries.iter().for_each(|name| _ = others.remove(name));
-    let others = others.into_iter().filter(|name| !is_hidden(name) && !feed.inbox.join(name).is_dir());
-    let mut files =
-        Vec::from_iter(deliveries.into_iter().map(|name| (name, true)).chain(others.map(|name| (name, false))));
+    let folders = Folders::of(feed, true)?;
+    let is_nobodys =
+        |name: &&OsString| !Path::new(name).file_name().is_some_and(is_hidden) && rival_for(feed, name).is_none();
+    let others = folders.others().filter(is_nobodys).map(|name| (name.clone(), false));
+    let mut files = Vec::from_iter(folders.deliveries().map(|name| (name.clone(), true)).chain(others));
     files.sort();
     Ok(files)
 }
 
-/// The paths of the files with no verdict, in the inbox and in work folders.
-pub fn waiting_files(feed: &Feed) -> Result<Vec<std::path::PathBuf>> {
-    let mut paths: Vec<_> = list(feed)?.1.into_iter().map(|name| feed.inbox.join(name)).collect();
+/// The files with no verdict, each as the inbox or work folder that it is in, and its path below that.
+fn waiting(feed: &Feed) -> Result<Vec<(PathBuf, OsString)>> {
+    let mut files =
+        Vec::from_iter(Folders::of(feed, false)?.deliveries().map(|name| (feed.inbox.clone(), name.clone())));
     for id in work_ids(feed)? {
         let folder = WorkFolder::new(feed, &id);
-        paths.extend(folder.files()?.first().map(|name| folder.path.join(name)));
+        let glance = folder.glance()?.filter(|glance| glance.is_ours);
+        files.extend(glance.into_iter().flat_map(|it| it.files).map(|(name, _)| (folder.path.clone(), name)));
     }
-    Ok(paths)
+    Ok(files)
+}
+
+/// The paths of the files with no verdict, in the inbox and in work folders.
+pub fn waiting_files(feed: &Feed) -> Result<Vec<PathBuf>> {
+    Ok(waiting(feed)?.into_iter().map(|(folder, name)| folder.join(name)).collect())
 }
 
 /// The same files, each by the path that it has, or had, below the inbox.
 pub fn waiting_names(feed: &Feed) -> Result<Vec<OsString>> {
-    Ok(waiting_files(feed)?.iter().filter_map(|path| path.file_name().map(OsStr::to_owned)).collect())
+    Ok(waiting(feed)?.into_iter().map(|(_, name)| name).collect())
 }

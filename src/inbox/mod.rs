@@ -1,27 +1,35 @@
 //! Settle, claim, file away: every change that the loader makes to a watched folder.
 
+mod claim_note;
 mod companions;
 mod detach;
+mod file_system;
 mod filed;
 mod files;
+mod folders;
 mod listing;
 mod order;
 mod origins;
 mod probe;
 mod reports;
 mod scan;
+mod sets;
 mod settle;
+mod watched;
 mod work;
-mod writers;
 
-pub use detach::can_detach;
+pub use companions::Companions;
+pub use detach::{can_detach, replace_with_copy};
+pub use file_system::has_writer;
 pub use filed::{date_folder, filed_folders, filed_folders_until, files_under, remove_filed};
-pub use files::{Stamp, find_named, open, stamp};
-pub use listing::{inbox_files, waiting_files, waiting_names};
+pub use files::{Stamp, open, stamp};
+pub use folders::{FolderStamp, MOST_LEVELS};
+pub use listing::{inbox_files, rival_for, waiting_files, waiting_names};
 pub use origins::SourceNote;
 pub use probe::{prepare, prove};
 pub use reports::{PendingReports, REPORT_FILE, ReportNames, safe_name};
-pub use scan::{Listing, Scanner, Waiting, Work, quiet_period};
+pub use scan::{Listing, Scanner, Waiting, Work};
+pub use sets::{LARGEST_SET, group_paths, inbox_name};
 pub use settle::{Arrival, Patience, Settling, State};
-pub use work::{WorkFolder, work_ids};
-pub use writers::has_writer;
+pub use watched::quiet_period;
+pub use work::{Contents, WorkFolder, work_ids};

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::files::{WORK_ROOT, failed, inbox_metadata, open};
+use super::folders::Folders;
 use super::listing::{is_delivery, waiting_files};
 use super::work::WorkFolder;
 use crate::config::Feed;
@@ -66,6 +67,13 @@ pub fn prove(feed: &Feed) -> Result<()> {
                 feed.inbox.display()
             )));
         }
+    }
+    let folders = Folders::of(feed, false)?;
+    let unmovable =
+        folders.deliveries().filter(|name| !folders.may_move(name)).filter_map(|name| Path::new(name).parent());
+    if let Some(folder) = folders.unreadable.iter().map(Path::new).chain(unmovable).next() {
+        let folder = feed.inbox.join(folder);
+        return Err(Fault::setup(format!("this user may not read, or move files out of, {}", folder.display())));
     }
     waiting_files(feed)?.iter().take(100).try_for_each(|path| open(path).map(drop))
 }

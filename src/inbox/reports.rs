@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::files::{failed, is_hidden, names_in, unless_gone};
+use super::files::{failed, files_below, move_below, remove_empty, unless_gone};
 use crate::model::{DeliveryId, Result, failpoint};
 
 pub const REPORT_FILE: &str = "report.json";
@@ -29,17 +29,23 @@ pub(super) fn is_report(name: &OsStr) -> bool {
     name == REPORT_FILE || EXTENSIONS.iter().any(|extension| name.as_encoded_bytes().ends_with(extension.as_bytes()))
 }
 
-/// Gives each member a name for its reports that is neither another's nor the dropped file's.
+/// The name that a dropped file, or its subfolder, takes up beside the reports.
+fn top_name(file: &str) -> &str {
+    file.split('/').next().unwrap_or(file)
+}
+
+/// Gives each member a name for its reports that is neither another's nor a dropped file's.
 pub struct ReportNames {
     taken: HashSet<String>,
 }
 
 impl ReportNames {
-    pub fn beside(file: &str) -> Self {
-        let file = file.to_lowercase();
-        Self {
-            taken: EXTENSIONS.iter().filter_map(|extension| file.strip_suffix(extension)).map(String::from).collect(),
-        }
+    pub fn beside<'a>(files: impl Iterator<Item = &'a str>) -> Self {
+        let stem = |file| {
+            let top = top_name(file).to_lowercase();
+            EXTENSIONS.iter().find_map(|extension| top.strip_suffix(extension)).map(String::from)
+        };
+        Self { taken: files.filter_map(stem).collect() }
     }
 
     pub fn for_member(&mut self, name: &str, number: u32) -> String {
@@ -52,7 +58,7 @@ impl ReportNames {
 
     /// The name of a delivery's own report.
     pub fn report_file(file: &str) -> &'static str {
-        if file.eq_ignore_ascii_case(REPORT_FILE) { "report~2.json" } else { REPORT_FILE }
+        if top_name(file).eq_ignore_ascii_case(REPORT_FILE) { "report~2.json" } else { REPORT_FILE }
     }
 
     /// The names that a member's reports may have.
@@ -129,10 +135,11 @@ fn place(source: &Path, target: &Path) -> Result<()> {
 }
 
 pub(super) fn move_up(folder: &Path) -> Result<()> {
-    for name in names_in(folder)?.iter().filter(|name| !is_hidden(name)) {
-        place(&folder.join(name), &folder.with_file_name(name))?;
+    for name in files_below(folder)? {
+        unless_gone(move_below(folder, folder.parent().unwrap_or(folder), &name)).map_err(failed("move", folder))?;
+        failpoint("report_placed", &name.to_string_lossy());
     }
     // NFS keeps a hidden name for a file that someone has open, and then this fails. No matter.
-    _ = fs::remove_dir(folder);
+    _ = remove_empty(folder);
     Ok(())
 }

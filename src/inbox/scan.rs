@@ -7,35 +7,27 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::companions;
-use super::detach::can_detach;
-use super::files::{FileTime, Stamp, changed_at, failed, fresh_metadata, is_hidden, open, unless_gone};
-use super::listing::list;
-use super::order::{self, rank};
-use super::settle::{Arrival, Patience, Settling, State};
+use super::files::{Stamp, changed_at, failed, is_hidden, unless_gone};
+use super::folders::{FolderStamp, Folders, WorkRoot};
+use super::order::{self, lane, rank};
+use super::settle::{Arrival, Patience, State};
+use super::watched::{QUIET_PERIOD, Watched};
 use super::work::{WorkFolder, work_ids};
-use super::writers::has_writer;
-use crate::config::{Feed, Order};
-use crate::model::{DeliveryId, Result, name_text};
-use crate::read::unpack::{Format, why_incomplete};
-
-const QUIET_PERIOD: Duration = Duration::from_secs(2);
-/// Plain text cannot show that it is whole, and an NFS client may hold back writes for half a minute.
-const PLAIN_QUIET_PERIOD: Duration = Duration::from_secs(60);
-/// Finding a gzip stream's end costs as much as reading it.
-const STREAM_RECHECK: Duration = Duration::from_secs(30);
-/// A writer that is about to close its file is worth waiting for, as part of the file's settling.
-const WRITER_GRACE: Duration = Duration::from_secs(1);
+use super::{companions, sets};
+use crate::config::{CompanionName, Feed, Order};
+use crate::model::{DeliveryId, Fault, Result, name_text};
 
 /// A work folder that can be taken up.
 #[derive(Debug, Clone)]
 pub struct Work {
     pub id: DeliveryId,
+    /// The path that its file had below the inbox.
+    pub name: OsString,
     /// Set if its file was still changing when claimed, and has since settled.
     pub settled: Option<Arrival>,
 }
 
-/// A file that is not ready.
+/// A file or a set that is not ready.
 #[derive(Debug, Clone)]
 pub struct Waiting {
     pub name: OsString,
@@ -53,57 +45,131 @@ pub struct Listing {
     /// In the feed's order.
     pub ready: Vec<Arrival>,
     pub waiting: Vec<Waiting>,
-    /// Every name in the inbox.
+    /// The names of all the inbox's files that the feed will deal with.
     pub names: HashSet<OsString>,
     /// Every file with no verdict, and when the first of them was seen.
     pub backlog: usize,
     pub oldest: Option<Instant>,
-}
-
-/// How long a file of this name must not change.
-pub fn quiet_period(feed: &Feed, name: &str) -> Duration {
-    feed.quiet_period.unwrap_or(if Format::proves_wholeness(name) { QUIET_PERIOD } else { PLAIN_QUIET_PERIOD })
+    /// How much of the scan's time went on reading folders that had changed.
+    pub listing_took: Duration,
+    /// If there is nothing at all to do: the folders whose stamps will show when there may be.
+    pub idle_until_changed: Option<Vec<FolderStamp>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
-    Inbox(OsString),
-    Work(DeliveryId),
+struct Key {
+    /// `None` in the inbox.
+    work: Option<DeliveryId>,
+    name: OsString,
 }
 
-struct Watched {
-    settling: Settling,
-    /// When it was last written or moved, by the file system's clock.
-    arrived: FileTime,
-    /// What the last look inside found missing, and when that look goes stale.
-    lack: Option<(Stamp, Instant, &'static str)>,
+/// The files of one delivery, and how far they have settled together.
+struct Candidate {
+    arrival: Arrival,
+    state: State,
+}
+
+/// What a scan has found in the work folders.
+#[derive(Default)]
+struct Claimed {
+    /// In the feed's order. One that must settle again has its candidate.
+    folders: Vec<(Work, Option<Candidate>)>,
+    /// Files in the inbox that are part of a set which is being claimed.
+    reserved: HashMap<OsString, Stamp>,
+    is_empty: bool,
 }
 
 pub struct Scanner {
     feed: Arc<Feed>,
     is_serial: bool,
+    folders: Folders,
+    work_root: WorkRoot,
     watched: HashMap<Key, Watched>,
+    /// The keys that the scan under way has met.
+    seen: HashSet<Key>,
     empty_folders: HashSet<DeliveryId>,
 }
 
 impl Scanner {
     pub fn new(feed: Arc<Feed>, is_serial: bool) -> Self {
-        Self { feed, is_serial, watched: HashMap::new(), empty_folders: HashSet::new() }
+        Self {
+            folders: Folders::for_scans(&feed),
+            feed,
+            is_serial,
+            work_root: WorkRoot::default(),
+            watched: HashMap::new(),
+            seen: HashSet::new(),
+            empty_folders: HashSet::new(),
+        }
+    }
+
+    /// The inbox and its subfolders, as the last scan found them.
+    pub fn folders(&self) -> impl Iterator<Item = &FolderStamp> {
+        self.folders.stamps()
     }
 
     /// A ready file is not looked at again, so a backlog costs little, until it is among `recheck`.
     /// The `busy` folders are left alone.
     pub fn scan(&mut self, recheck: &HashSet<OsString>, busy: &HashSet<DeliveryId>) -> Result<Listing> {
-        let feed = self.feed.clone();
-        let (all_names, deliveries) = list(&feed)?;
-        let mut seen = HashSet::new();
-        let mut listing = Listing::default();
+        let (feed, unreadable) = (self.feed.clone(), self.folders.unreadable.clone());
+        self.folders.refresh(&feed)?;
+        for folder in self.folders.unreadable.iter().filter(|folder| unreadable.binary_search(folder).is_err()) {
+            tracing::warn!(feed = feed.name, folder = name_text(folder), "this user may not read a subfolder");
+        }
+        self.seen.clear();
+        // The work folders come second, so that a file which is claimed meanwhile is seen in one place at least.
+        let work_root = self.work_root.settled_stamp(&feed);
+        let claimed = self.look_at_work(busy)?;
+        let candidates = self.look_at_inbox(recheck, &claimed.reserved)?;
+        let orphans = self.look_at_orphans()?;
+        self.watched.retain(|key, _| self.seen.contains(key));
 
-        let mut work = Vec::new();
-        let mut empty_folders = HashSet::new();
-        for id in work_ids(&feed)?.into_iter().filter(|id| !busy.contains(id)) {
+        let mut listing = Listing {
+            names: self.seen.drain().filter(|key| key.work.is_none()).map(|key| key.name).collect(),
+            backlog: self.watched.len() + busy.len(),
+            oldest: self.watched.values().map(|watched| watched.settling.first_seen).min(),
+            listing_took: self.folders.listing_took,
+            ..Listing::default()
+        };
+        if listing.backlog == 0 && claimed.is_empty && self.folders.are_settled() {
+            listing.idle_until_changed = work_root.map(|root| self.folders.stamps().cloned().chain([root]).collect());
+        }
+
+        let mut blocked_lanes = HashSet::new();
+        for (work, candidate) in claimed.folders {
+            let lane = lane(&feed, &work.name);
+            match candidate.map(|candidate| listing.sort_out(candidate, true)) {
+                Some(None) => blocked_lanes.extend(self.is_serial.then_some(lane)),
+                settled if !blocked_lanes.contains(&lane) => {
+                    listing.work.push(Work { settled: settled.flatten(), ..work })
+                }
+                _ => {}
+            }
+        }
+        for candidate in candidates {
+            // A stalled upload gets a newer time when it goes on, so only its name can hold its place.
+            let holds_its_place = feed.order != Order::Mtime || matches!(candidate.state, State::Settling { .. });
+            let lane = lane(&feed, &candidate.arrival.name);
+            match listing.sort_out(candidate, false) {
+                None => blocked_lanes.extend((self.is_serial && holds_its_place).then_some(lane)),
+                Some(arrival) if !blocked_lanes.contains(&lane) => listing.ready.push(arrival),
+                Some(_) => {}
+            }
+        }
+        for orphan in orphans {
+            let arrival = listing.sort_out(orphan, false);
+            listing.ready.extend(arrival.filter(|_| !blocked_lanes.contains(&None)));
+        }
+        Ok(listing)
+    }
+
+    fn look_at_work(&mut self, busy: &HashSet<DeliveryId>) -> Result<Claimed> {
+        let (feed, mut folders, mut empty_folders) = (self.feed.clone(), Vec::new(), HashSet::new());
+        let ids = work_ids(&feed)?;
+        let mut claimed = Claimed { is_empty: ids.is_empty(), ..Claimed::default() };
+        for id in ids.into_iter().filter(|id| !busy.contains(id)) {
             let folder = WorkFolder::new(&feed, &id);
-            let Some((name, stamp, is_unsettled)) = folder.glance()? else {
+            let Some(glance) = folder.glance()? else {
                 // Its claimer may be about to move a file in, so it gets until the next scan.
                 if self.empty_folders.contains(&id) {
                     folder.remove_if_empty();
@@ -111,166 +177,148 @@ impl Scanner {
                 empty_folders.insert(id);
                 continue;
             };
-            let key = Key::Work(id.clone());
-            let watched = self.watched.entry(key.clone()).or_insert_with(|| Watched::new(stamp));
-            if is_unsettled {
-                watched.look(&feed, &folder.path.join(&name), None)?;
+            if !glance.is_ours {
+                continue;
             }
-            work.push((rank(&feed.order, &name, stamp), id, is_unsettled.then(|| watched.settling.clone())));
-            seen.insert(key);
+            claimed.reserved.extend(glance.reserved);
+            let mut keys = Vec::new();
+            for (name, stamp) in &glance.files {
+                let key = Key { work: Some(id.clone()), name: name.clone() };
+                let watched = self.watched.entry(key.clone()).or_insert_with(|| Watched::new(*stamp));
+                if glance.is_unsettled {
+                    watched.look(&feed, &folder.path, name, None)?;
+                }
+                keys.push(key);
+            }
+            let (name, stamp) = &glance.files[0];
+            let candidate = self.candidate(&keys).filter(|_| glance.is_unsettled);
+            folders.push((rank(&feed, name, *stamp), Work { id, name: name.clone(), settled: None }, candidate));
+            self.seen.extend(keys);
         }
         self.empty_folders = empty_folders;
+        folders.sort_by(|a, b| (&a.0, &a.1.id).cmp(&(&b.0, &b.1.id)));
+        claimed.folders = folders.into_iter().map(|(_, work, candidate)| (work, candidate)).collect();
+        Ok(claimed)
+    }
 
-        let mut files = Vec::new();
-        for name in deliveries {
-            let key = Key::Inbox(name.clone());
-            if !self.watched.get(&key).is_some_and(|watched| watched.settling.state == State::Ready)
-                || recheck.contains(&name)
-            {
-                let path = feed.inbox.join(&name);
+    /// In the feed's order.
+    fn look_at_inbox(
+        &mut self,
+        recheck: &HashSet<OsString>,
+        reserved: &HashMap<OsString, Stamp>,
+    ) -> Result<Vec<Candidate>> {
+        let (feed, mut keys) = (self.feed.clone(), Vec::new());
+        for name in self.folders.deliveries() {
+            let key = Key { work: None, name: name.clone() };
+            let is_ready = self.watched.get(&key).is_some_and(|watched| watched.settling.state == State::Ready);
+            if !is_ready || recheck.contains(name) {
+                let path = feed.inbox.join(name);
                 let Some(metadata) = unless_gone(fs::symlink_metadata(&path)).map_err(failed("read", &path))? else {
                     continue;
                 };
-                self.watched.entry(key.clone()).or_insert_with(|| Watched::new(Stamp::from(&metadata))).look(
-                    &feed,
-                    &path,
-                    Some(&all_names),
-                )?;
+                let watched = self.watched.entry(key.clone()).or_insert_with(|| Watched::new(Stamp::from(&metadata)));
+                watched.look(&feed, &feed.inbox, name, Some(&self.folders))?;
             }
-            let settling = self.watched[&key].settling.clone();
-            files.push((rank(&feed.order, &name, settling.stamp), self.watched[&key].arrived, settling));
-            seen.insert(key);
+            if reserved.get(name) != Some(&self.watched[&key].settling.stamp) {
+                keys.push(key.clone());
+            }
+            self.seen.insert(key);
         }
-        let orphans = self.look_at_orphans(&all_names)?;
-        seen.extend(orphans.iter().map(|(name, _)| Key::Inbox(name.clone())));
-        self.watched.retain(|key, _| seen.contains(key));
-        listing.names = all_names;
-        listing.backlog = self.watched.len() + busy.len();
-        listing.oldest = self.watched.values().map(|watched| watched.settling.first_seen).min();
+        let mut candidates = Vec::new();
+        for mut keys in sets::group(&feed, keys, |key| key.name.clone()) {
+            keys.sort_by_cached_key(|key| (self.watched[key].arrived, key.name.clone()));
+            let (Some(mut candidate), Some(newest)) = (self.candidate(&keys), keys.last()) else { continue };
+            if feed.set_of(&name_text(&candidate.arrival.name)).is_some() {
+                candidate.state = self.state_of_set(&keys, candidate.state);
+            }
+            let Arrival { name, stamp, .. } = &candidate.arrival;
+            candidates.push((rank(&feed, name, *stamp), self.watched[newest].arrived, candidate));
+        }
+        Ok(order::sort(candidates))
+    }
 
-        work.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
-        let mut is_blocked = false;
-        for ((_, name), id, settling) in work {
-            match settling.map(|settling| listing.sort_out(name, settling, true)) {
-                Some(None) => is_blocked = self.is_serial,
-                settled if !is_blocked => listing.work.push(Work { id, settled: settled.flatten() }),
-                _ => {}
+    fn candidate(&self, keys: &[Key]) -> Option<Candidate> {
+        let settlings = || keys.iter().map(|key| &self.watched[key].settling);
+        let files = keys.iter().zip(settlings()).map(|(key, settling)| (key.name.clone(), settling.stamp)).collect();
+        let arrival = Arrival::of(files, settlings().map(|settling| settling.first_seen).min()?)?;
+        let named = |(key, mut state): (&Key, State)| {
+            if let (State::Lacking { lack, .. } | State::GivenUp(lack), 2..) = (&mut state, keys.len()) {
+                *lack = format!("{}: {lack}", name_text(&key.name));
             }
+            state
+        };
+        let state = keys.iter().zip(settlings().map(|it| it.state.clone())).map(named).reduce(State::and)?;
+        Some(Candidate { arrival, state })
+    }
+
+    /// `state` is that of the files that have come. The wait for the others runs from the last change to any of them.
+    fn state_of_set(&self, keys: &[Key], state: State) -> State {
+        let (feed, files) = (&self.feed, || keys.iter().map(|key| &self.watched[key]));
+        let has_its_marker = feed.done_marker.as_ref().is_some_and(CompanionName::is_for_a_set);
+        let served = Vec::from_iter(files().flat_map(|file| file.entries.iter().copied()));
+        let lack = match (state, sets::missing_entries(feed, &served)) {
+            (state @ State::Settling { .. }, _) => return state,
+            // The marker says that no more will come, so the load may as well fail at once for what is missing.
+            (State::Ready, missing) if has_its_marker || missing.is_none() => return State::Ready,
+            (State::GivenUp(reason), None) => return State::GivenUp(reason),
+            (State::Lacking { lack, .. }, missing) => Vec::from_iter([lack].into_iter().chain(missing)).join(", and "),
+            (State::GivenUp(reason), Some(missing)) => return State::GivenUp(format!("{reason}, and {missing}")),
+            (State::Ready, missing) => missing.unwrap_or_default(),
+        };
+        let changed_at = files().map(|file| file.settling.changed_at).max().unwrap_or_else(Instant::now);
+        let until = changed_at + patience_at(files().map(Watched::age).min().unwrap_or_default(), feed);
+        if Instant::now() < until || keys.iter().any(|key| !self.folders.may_move(&key.name)) {
+            State::Lacking { until: until.max(Instant::now() + feed.poll_interval.min(QUIET_PERIOD)), lack }
+        } else {
+            State::GivenUp(format!("given up after {:?} with no change: {lack}", feed.give_up_after))
         }
-        for (name, settling) in order::sort(files) {
-            // A stalled upload gets a newer time when it goes on, so only its name can hold its place.
-            let holds_its_place = feed.order == Order::Name || matches!(settling.state, State::Settling { .. });
-            match listing.sort_out(name, settling, false) {
-                None => is_blocked |= self.is_serial && holds_its_place,
-                Some(arrival) if !is_blocked => listing.ready.push(arrival),
-                Some(_) => {}
-            }
-        }
-        for (name, settling) in orphans {
-            let arrival = listing.sort_out(name, settling, false);
-            listing.ready.extend(arrival.filter(|_| !is_blocked));
-        }
-        Ok(listing)
     }
 
     /// A marker or checksum file that has waited `give_up_after` for its file is given up as a delivery of its own,
     /// which reports it and moves it to the error folder.
-    fn look_at_orphans(&mut self, inbox: &HashSet<OsString>) -> Result<Vec<(OsString, Settling)>> {
-        let (feed, now, mut orphans) = (&*self.feed, Instant::now(), Vec::new());
+    fn look_at_orphans(&mut self) -> Result<Vec<Candidate>> {
+        let (feed, now, mut keys) = (&*self.feed, Instant::now(), Vec::new());
         let claimed = || {
             let folders = work_ids(feed)?.into_iter().map(|id| WorkFolder::new(feed, &id).files());
             Ok(folders.collect::<Result<Vec<_>>>()?.concat())
         };
-        for name in companions::orphans(feed, inbox, claimed)?.into_iter().filter(|name| !is_hidden(name)) {
+        let is_within_reach =
+            |name: &&OsString| !Path::new(name).file_name().is_some_and(is_hidden) && self.folders.may_move(name);
+        for name in companions::orphans(feed, &self.folders, claimed)?.into_iter().filter(is_within_reach) {
             let path = feed.inbox.join(name);
             let metadata = unless_gone(fs::symlink_metadata(&path)).map_err(failed("read", &path))?;
             let Some(metadata) = metadata.filter(fs::Metadata::is_file) else { continue };
-            let stamp = Stamp::from(&metadata);
-            let settling =
-                &mut self.watched.entry(Key::Inbox(name.clone())).or_insert_with(|| Watched::new(stamp)).settling;
-            // Its age counts too, or `run --once` would never see it wait long enough.
-            let age = u64::try_from(jiff::Timestamp::now().as_second() - changed_at(&metadata).0).unwrap_or(0);
-            let give_up_after = if age > feed.give_up_after.as_secs() { QUIET_PERIOD } else { feed.give_up_after };
-            let patience = Patience { quiet_period: Duration::ZERO, give_up_after };
+            let (key, stamp) = (Key { work: None, name: name.clone() }, Stamp::from(&metadata));
+            let watched = self.watched.entry(key.clone()).or_insert_with(|| Watched::new(stamp));
+            watched.arrived = changed_at(&metadata);
+            let patience = Patience { quiet_period: Duration::ZERO, give_up_after: patience_at(watched.age(), feed) };
             let lack = "it is a marker or checksum file, and the file that it goes with did not come";
-            settling.observe(stamp, now, patience, || Ok::<_, crate::model::Fault>(Some(lack.into())))?;
-            if let State::GivenUp(reason) = &mut settling.state {
+            watched.settling.observe(stamp, now, patience, || Ok::<_, Fault>(Some(lack.into())))?;
+            if let State::GivenUp(reason) = &mut watched.settling.state {
                 *reason = format!("put away after {:?}: {lack}", feed.give_up_after);
             }
-            orphans.push((name.clone(), settling.clone()));
+            keys.push(key);
         }
-        Ok(orphans)
+        self.seen.extend(keys.iter().cloned());
+        Ok(keys.chunks(1).filter_map(|key| self.candidate(key)).collect())
     }
+}
+
+/// How long to wait for what a file of this age lacks. Its age counts, or `run --once` would never see it wait long enough.
+fn patience_at(age: Duration, feed: &Feed) -> Duration {
+    if age > feed.give_up_after { QUIET_PERIOD.min(feed.give_up_after) } else { feed.give_up_after }
 }
 
 impl Listing {
-    /// The file as an arrival; or else `None`, and it is noted as waiting.
-    fn sort_out(&mut self, name: OsString, settling: Settling, is_claimed: bool) -> Option<Arrival> {
-        let given_up = match settling.state {
-            State::Ready => None,
-            State::GivenUp(reason) => Some(reason),
-            State::Settling { until } => {
-                self.waiting.push(Waiting { name, is_claimed, until, lack: None });
-                return None;
-            }
-            State::Lacking { until, lack } => {
-                self.waiting.push(Waiting { name, is_claimed, until, lack: Some(lack) });
-                return None;
-            }
+    /// The candidate as an arrival; or else `None`, and it is noted as waiting.
+    fn sort_out(&mut self, Candidate { arrival, state }: Candidate, is_claimed: bool) -> Option<Arrival> {
+        let (until, lack) = match state {
+            State::Ready => return Some(arrival),
+            State::GivenUp(reason) => return Some(Arrival { given_up: Some(reason), ..arrival }),
+            State::Settling { until } => (until, None),
+            State::Lacking { until, lack } => (until, Some(lack)),
         };
-        Some(Arrival { name, stamp: settling.stamp, first_seen: settling.first_seen, given_up })
-    }
-}
-
-impl Watched {
-    fn new(stamp: Stamp) -> Self {
-        Self { settling: Settling::new(stamp, Instant::now()), arrived: stamp.modified, lack: None }
-    }
-
-    /// `inbox` is the names beside the file, while it is not yet claimed.
-    fn look(&mut self, feed: &Feed, path: &Path, inbox: Option<&HashSet<OsString>>) -> Result<()> {
-        let os_name = path.file_name().unwrap_or_default();
-        let (name, now) = (name_text(os_name), Instant::now());
-        // One file's stale handle must not hold up the others. Since the listing, its name may also have become a folder's.
-        let Some(metadata) = fresh_metadata(path).ok().flatten().filter(fs::Metadata::is_file) else {
-            self.settling.state = State::Settling { until: now + feed.poll_interval };
-            return Ok(());
-        };
-        let stamp = Stamp::from(&metadata);
-        self.arrived = changed_at(&metadata);
-        let marker_decides = feed.done_marker.is_some() && inbox.is_some();
-        let quiet_period = if marker_decides { Duration::ZERO } else { quiet_period(feed, &name) };
-        let mut is_being_written = false;
-        self.settling.observe(
-            stamp,
-            now,
-            Patience { quiet_period, give_up_after: feed.give_up_after },
-            || -> Result<_> {
-                if let Some(inbox) = inbox
-                    && let Some(lack) = companions::missing(feed, os_name, &metadata, inbox)?
-                {
-                    return Ok(Some(lack));
-                }
-                // A ZIP shows by itself whether its writer has finished.
-                is_being_written = !can_detach(&name) && has_writer(path);
-                if is_being_written {
-                    return Ok(Some("a writer still has it open".into()));
-                }
-                // Its uploader may not have set its rights yet. If it never does, the load says so.
-                let opened = (!marker_decides).then(|| open(path).ok().flatten()).flatten();
-                let Some((bytes, _)) = opened else { return Ok(None) };
-                if self.lack.is_none_or(|(looked_at, stale_at, _)| looked_at != stamp || now >= stale_at) {
-                    let stale_at = if Format::is_costly_to_prove(&name) { now + STREAM_RECHECK } else { now };
-                    self.lack = why_incomplete(&name, &bytes, feed.limits)
-                        .map_err(|fault| fault.about(path.display()))?
-                        .map(|reason| (stamp, stale_at, reason));
-                }
-                Ok(self.lack.map(|(.., reason)| format!("it is not whole, since {reason}")))
-            },
-        )?;
-        if is_being_written && now < self.settling.changed_at + WRITER_GRACE {
-            self.settling.state = State::Settling { until: now + WRITER_GRACE / 20 };
-        }
-        Ok(())
+        self.waiting.push(Waiting { name: arrival.name, is_claimed, until, lack });
+        None
     }
 }

@@ -5,14 +5,27 @@ use std::time::{Duration, Instant};
 
 use super::files::Stamp;
 
-/// A file that has settled.
+/// A file that has settled, or a set of them.
 #[derive(Debug, Clone)]
 pub struct Arrival {
+    /// The path below the inbox of the file, or of the set's first by name.
     pub name: OsString,
+    /// Of all the files together.
     pub stamp: Stamp,
+    /// In the order that they came.
+    pub files: Vec<(OsString, Stamp)>,
     pub first_seen: Instant,
     /// Why it goes to the error folder unread.
     pub given_up: Option<String>,
+}
+
+impl Arrival {
+    /// `None` if there are no files.
+    pub fn of(files: Vec<(OsString, Stamp)>, first_seen: Instant) -> Option<Self> {
+        let name = files.iter().map(|(name, _)| name).min()?.clone();
+        let stamp = Stamp::of_all(files.iter().map(|(_, stamp)| *stamp))?;
+        Some(Self { name, stamp, files, first_seen, given_up: None })
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -35,6 +48,19 @@ pub enum State {
     Ready,
     /// Something has been missing for too long.
     GivenUp(String),
+}
+
+impl State {
+    /// The state of two files together, which are ready only when both are.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Settling { until }, Self::Settling { until: other }) => Self::Settling { until: until.max(other) },
+            (state @ Self::Settling { .. }, _) | (_, state @ Self::Settling { .. }) => state,
+            (state @ Self::Lacking { .. }, _) | (_, state @ Self::Lacking { .. }) => state,
+            (state @ Self::GivenUp(_), _) | (_, state) => state,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]

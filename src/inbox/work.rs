@@ -6,21 +6,28 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::detach::{DRAFT, replace_with_copy};
-use super::files::{Stamp, WORK_ROOT, failed, is_hidden, is_named, names_in, stamp, unless_gone};
-use super::order::rank;
+use super::claim_note::ClaimNote;
+use super::companions::Companions;
+use super::detach::DRAFT;
+use super::files::{
+    Stamp, WORK_ROOT, failed, files_below, is_hidden, is_named, move_below, names_in, remove_empty, stamp, unless_gone,
+};
+use super::listing::is_delivery;
+use super::order::{lane, rank};
 use super::settle::Arrival;
 use super::{companions, reports};
-use crate::config::{CompanionName, Feed};
+use crate::config::Feed;
 use crate::model::{DeliveryId, Result, failpoint, name_text};
 
+/// The claim's note is named `ID.claim` beside the folder, and has this name inside it.
+const CLAIM_NOTE: &str = ".claim";
 /// Marks a folder whose file is our own copy.
 const DETACHED: &str = ".detached";
 /// Marks a folder whose file changed after the claim, so that it must settle again.
 const UNSETTLED: &str = ".unsettled";
 /// Starts the name of a note that one of the ledger's attempts did not end with its process.
 const WITHDRAWN: &str = ".withdrawn-";
-/// Holds the done marker and checksum file, so that the dropped file is the one visible name.
+/// Holds the done marker and checksum file, so that the dropped files are the only visible ones.
 const COMPANIONS: &str = ".companions";
 
 pub fn work_ids(feed: &Feed) -> Result<Vec<DeliveryId>> {
@@ -35,72 +42,202 @@ pub struct WorkFolder<'a> {
     feed: &'a Feed,
     pub id: DeliveryId,
     pub path: PathBuf,
-    has_made_copy: AtomicBool,
+    /// This process has made the claim, and wrote no note.
+    has_no_note: AtomicBool,
+    has_made_copies: AtomicBool,
+}
+
+/// The dropped files of a claimed or filed delivery, by their paths below its folder.
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// The one that the delivery is named after comes first.
+    pub files: Vec<OsString>,
+    /// Files that the claim was to take, and that are not there.
+    pub missing: Vec<OsString>,
+}
+
+/// What a scan sees of a work folder.
+pub(super) struct Glance {
+    /// `false` if it is the delivery of another feed with this inbox.
+    pub is_ours: bool,
+    pub files: Vec<(OsString, Stamp)>,
+    /// The files of its set that are still to be moved in.
+    pub reserved: Vec<(OsString, Stamp)>,
+    pub is_unsettled: bool,
 }
 
 impl<'a> WorkFolder<'a> {
     pub fn new(feed: &'a Feed, id: &DeliveryId) -> Self {
-        Self { feed, id: id.clone(), path: feed.inbox.join(WORK_ROOT).join(id.as_str()), has_made_copy: false.into() }
+        Self::at(feed, id, feed.inbox.join(WORK_ROOT).join(id.as_str()))
     }
 
-    /// Moves the file in. `false` if it changed since it settled, or another replica has it.
+    /// The same folder where it has been filed.
+    pub fn at(feed: &'a Feed, id: &DeliveryId, path: PathBuf) -> Self {
+        Self { feed, id: id.clone(), path, has_no_note: false.into(), has_made_copies: false.into() }
+    }
+
+    /// Moves the files in. `false` if one has changed since it settled, or another replica has them.
+    ///
+    /// Replicas that race for a set all begin with its oldest file, and the one that gets it has the set. By then the
+    /// note tells the others which files are taken, and lets anyone finish the claim after a crash.
     pub fn claim(&self, arrival: &Arrival) -> Result<bool> {
-        let source = self.feed.inbox.join(&arrival.name);
-        if stamp(&source)? != Some(arrival.stamp) {
+        for (name, settled) in &arrival.files {
+            if stamp(&self.feed.inbox.join(name))? != Some(*settled) {
+                return Ok(false);
+            }
+        }
+        let Some(((oldest, _), rest)) = arrival.files.split_first() else { return Ok(false) };
+        let is_set = self.feed.set_of(&name_text(oldest)).is_some();
+        self.create(if is_set { &arrival.files } else { &[] })?;
+        failpoint("folder_made", &arrival.name.to_string_lossy());
+        if !self.move_in(oldest)? {
             return Ok(false);
         }
-        self.create()?;
-        failpoint("folder_made", &arrival.name.to_string_lossy());
-        self.move_in(&arrival.name)
+        self.gather(rest.iter().cloned()).map(|()| true)
     }
 
     /// Moves a file in before it has settled.
     pub(super) fn claim_unsettled(&self, name: &OsStr) -> Result<()> {
-        self.create()?;
+        self.create(&[])?;
         if self.move_in(name)? { self.mark_unsettled() } else { Ok(()) }
     }
 
-    fn create(&self) -> Result<()> {
-        fs::create_dir_all(&self.path).map_err(failed("create", &self.path))
+    fn create(&self, set: &[(OsString, Stamp)]) -> Result<()> {
+        fs::create_dir_all(&self.path).map_err(failed("create", &self.path))?;
+        let is_plain = set.is_empty() && self.feed.neighbours().next().is_none();
+        self.has_no_note.store(is_plain, Relaxed);
+        if is_plain { Ok(()) } else { ClaimNote::new(&self.feed.name, set).write(&self.note_beside()) }
     }
 
     fn move_in(&self, name: &OsStr) -> Result<bool> {
-        let source = self.feed.inbox.join(name);
-        let renamed = fs::rename(&source, self.path.join(name));
+        let renamed = move_below(&self.feed.inbox, &self.path, name);
         // NFS can report a rename as failed that worked.
         if renamed.is_ok() || !self.files()?.is_empty() {
             return Ok(true);
         }
         self.remove_if_empty();
-        unless_gone(renamed).map(|_| false).map_err(failed("claim", &source))
+        unless_gone(renamed).map(|_| false).map_err(failed("claim", &self.feed.inbox.join(name)))
     }
 
-    /// Only ever `rmdir`, which cannot take a file with it.
+    /// Moves in those of these files that are still in the inbox as they were. One that has changed is another file.
+    fn gather(&self, files: impl Iterator<Item = (OsString, Stamp)>) -> Result<()> {
+        for (name, settled) in files {
+            let source = self.feed.inbox.join(&name);
+            failpoint("set_file_claimed", &name_text(&name));
+            if stamp(&source)? == Some(settled) {
+                unless_gone(move_below(&self.feed.inbox, &self.path, &name)).map_err(failed("claim", &source))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings in the rest of a set whose claim was interrupted.
+    pub fn finish_claim(&self) -> Result<()> {
+        let present = self.files()?;
+        let Some(note) = self.note()?.filter(|_| !present.is_empty()) else { return Ok(()) };
+        let present = HashSet::<OsString>::from_iter(present);
+        self.gather(note.set().filter(|(name, _)| !present.contains(name)))
+    }
+
+    fn note_beside(&self) -> PathBuf {
+        self.feed.inbox.join(WORK_ROOT).join(format!("{}{CLAIM_NOTE}", self.id))
+    }
+
+    /// To be asked only once a file has been seen in the folder. Before that, NFS would remember that there is no note.
+    fn note(&self) -> Result<Option<ClaimNote>> {
+        match ClaimNote::read(&self.note_beside())? {
+            None => ClaimNote::read(&self.path.join(CLAIM_NOTE)),
+            beside => Ok(beside),
+        }
+    }
+
+    /// Tells the other feeds with this inbox whose delivery it is, if its claim did not.
+    pub fn note_owner(&self, feed: &str) -> Result<()> {
+        let set = Vec::from_iter(self.note()?.iter().flat_map(ClaimNote::set));
+        ClaimNote::new(feed, &set).write(&self.note_beside())
+    }
+
+    /// The feed that the claim's note gives it to, unless that has been renamed or removed since.
+    pub fn owner(&self) -> Result<Option<String>> {
+        Ok(self.note()?.map(|note| note.feed).filter(|feed| self.feed.estate.feed_names.contains(feed)))
+    }
+
     pub(super) fn remove_if_empty(&self) {
-        _ = fs::remove_dir(&self.path);
+        if unless_gone(remove_empty(&self.path)).is_ok() {
+            _ = fs::remove_file(self.note_beside());
+        }
     }
 
-    /// The visible names. Until filing begins that is the dropped file alone, except in a retry.
+    /// The visible files. Until filing begins those are the dropped files alone, except in a retry.
     pub fn files(&self) -> Result<Vec<OsString>> {
-        let mut names = names_in(&self.path)?;
-        names.retain(|name| !is_hidden(name));
+        let mut names = files_below(&self.path)?;
         names.sort_by_key(|name| !self.feed.pattern.matches(&name_text(name)) || reports::is_report(name));
         Ok(names)
     }
 
-    /// The dropped file, which the ledger may know by this name. `None` if the folder is empty or gone.
-    pub fn dropped_file(&self, recorded: Option<&str>) -> Result<Option<OsString>> {
-        let names = self.files()?;
-        Ok(recorded.and_then(|recorded| names.iter().find(|name| is_named(name, recorded))).or(names.first()).cloned())
+    /// `recorded` is the delivery's name in the ledger, which is never used as a path. No files if the folder is gone.
+    pub fn contents(&self, recorded: Option<&str>) -> Result<Contents> {
+        let present = self.files()?;
+        let note = if present.is_empty() { None } else { self.note()? };
+        Ok(self.sort_out(present, note.as_ref(), recorded))
     }
 
-    /// The dropped file's name and stamp, and whether it must settle again.
-    pub(super) fn glance(&self) -> Result<Option<(OsString, Stamp, bool)>> {
-        let Some(name) = self.files()?.into_iter().next() else { return Ok(None) };
-        let path = self.path.join(&name);
-        let metadata = unless_gone(fs::metadata(&path)).map_err(failed("read", &path))?;
-        let is_unsettled = self.is_unsettled()?;
-        Ok(metadata.map(|metadata| (name, Stamp::from(&metadata), is_unsettled)))
+    /// As [`contents`](Self::contents), but `None` unless the file of that very name is there.
+    pub fn recorded_contents(&self, recorded: &str) -> Result<Option<Contents>> {
+        let contents = self.contents(Some(recorded))?;
+        let is_there = contents.files.first().is_some_and(|first| is_named(first, recorded));
+        Ok(is_there.then_some(contents))
+    }
+
+    fn sort_out(&self, mut present: Vec<OsString>, note: Option<&ClaimNote>, recorded: Option<&str>) -> Contents {
+        let mut noted = HashSet::<OsString>::from_iter(note.into_iter().flat_map(ClaimNote::set).map(|(name, _)| name));
+        let set_of = |name: &OsString| self.feed.set_of(&name_text(name));
+        let set = noted.iter().next().map(set_of);
+        if let Some(set) = &set {
+            // A person may have added the file that did not come, for a retry.
+            let is_added = |name: &OsString| {
+                set.is_some() && set_of(name) == *set && is_delivery(self.feed, name) && !reports::is_report(name)
+            };
+            present.retain(|name| noted.remove(name) || is_added(name));
+            present.sort();
+        }
+        if let Some(place) = recorded.and_then(|recorded| present.iter().position(|name| is_named(name, recorded))) {
+            present[..=place].rotate_right(1);
+        }
+        if set.is_none() {
+            present.truncate(1);
+        }
+        let mut missing = Vec::from_iter(noted);
+        missing.sort();
+        Contents { files: present, missing }
+    }
+
+    /// `None` if the folder is empty or gone.
+    pub(super) fn glance(&self) -> Result<Option<Glance>> {
+        let present = self.files()?;
+        let note = if present.is_empty() { None } else { self.note()? };
+        let Contents { files: names, missing } = self.sort_out(present, note.as_ref(), None);
+        let mut files = Vec::new();
+        for name in names {
+            let path = self.path.join(&name);
+            let metadata = unless_gone(fs::metadata(&path)).map_err(failed("read", &path))?;
+            files.extend(metadata.map(|metadata| (name, Stamp::from(&metadata))));
+        }
+        if files.is_empty() {
+            return Ok(None);
+        }
+        let is_anothers =
+            |note: &ClaimNote| note.feed != self.feed.name && self.feed.estate.feed_names.contains(&note.feed);
+        Ok(Some(Glance {
+            is_ours: !note.as_ref().is_some_and(is_anothers),
+            files,
+            reserved: note
+                .iter()
+                .flat_map(ClaimNote::set)
+                .filter(|(name, _)| missing.binary_search(name).is_ok())
+                .collect(),
+            is_unsettled: self.is_unsettled()?,
+        }))
     }
 
     pub fn is_unsettled(&self) -> Result<bool> {
@@ -115,14 +252,14 @@ impl<'a> WorkFolder<'a> {
         self.has_mark(DETACHED)
     }
 
-    /// Puts the file out of its producer's reach. `false` if it is no longer as it `settled`.
-    pub fn detach(&self, path: &Path, settled: Stamp, beat: &dyn Fn() -> Result<()>) -> Result<bool> {
-        replace_with_copy(path, settled, beat).inspect(|is_replaced| self.has_made_copy.store(*is_replaced, Relaxed))
+    /// Notes that all the files are now our own copies.
+    pub fn note_detached(&self) {
+        self.has_made_copies.store(true, Relaxed);
     }
 
     /// Saves the next attempt another copy. Most deliveries need only one attempt, and so no mark.
     pub fn mark_if_detached(&self) {
-        if self.has_made_copy.load(Relaxed) {
+        if self.has_made_copies.load(Relaxed) {
             _ = self.mark(DETACHED);
         }
     }
@@ -153,29 +290,41 @@ impl<'a> WorkFolder<'a> {
 
     /// Whether no other work folder's file comes before this one in the feed's order.
     pub fn is_first(&self) -> Result<bool> {
-        let mut ranks = Vec::new();
+        let mut places = Vec::new();
         for id in work_ids(self.feed)? {
-            let glance = Self::new(self.feed, &id).glance()?;
-            ranks.extend(glance.map(|(name, stamp, _)| (rank(&self.feed.order, &name, stamp), id)));
+            if let Some(Glance { is_ours: true, files, .. }) = Self::new(self.feed, &id).glance()? {
+                let (name, stamp) = &files[0];
+                places.push((lane(self.feed, name), rank(self.feed, name, *stamp), id));
+            }
         }
-        Ok(ranks.iter().min().is_none_or(|(_, first)| *first == self.id))
+        let own = places.iter().find(|(.., id)| *id == self.id);
+        Ok(own.map_or(places.is_empty(), |own| places.iter().all(|other| other.0 != own.0 || other >= own)))
     }
 
-    /// Brings in the file's done marker and checksum file. After a crash they may belong to a newer
+    /// Brings in the files' done markers and checksum files. After a crash they may belong to a newer
     /// file of the same name, so then they are left if there is one.
-    pub fn collect_companions(&self, file: &OsStr, is_fresh: bool) -> Result<()> {
-        if self.feed.companions().next().is_none()
-            || !is_fresh && names_in(&self.feed.inbox)?.iter().any(|name| name == file)
-        {
+    pub fn collect_companions(&self, files: &[OsString], is_fresh: bool) -> Result<()> {
+        if self.feed.companions().next().is_none() {
             return Ok(());
+        }
+        for file in files.iter().filter(|_| !is_fresh) {
+            if is_listed(&self.feed.inbox.join(file))? {
+                return Ok(());
+            }
         }
         let folder = self.path.join(COMPANIONS);
         _ = fs::create_dir(&folder);
-        for companion in self.feed.companions() {
+        let mut present = self.companions()?;
+        for (file, companion) in files.iter().flat_map(|file| self.feed.companions().map(move |it| (file, it))) {
             for name in companions::names_for(companion, file) {
-                let source = self.feed.inbox.join(&name);
-                if self.companion(companion, file)?.is_none() {
-                    unless_gone(fs::rename(&source, folder.join(name))).map_err(failed("claim", &source))?;
+                if present.of(companion, file).is_none() {
+                    let source = self.feed.inbox.join(&name);
+                    match unless_gone(move_below(&self.feed.inbox, &folder, &name)).map_err(failed("claim", &source))? {
+                        Some(()) => _ = present.0.insert(name.clone(), folder.join(&name)),
+                        // NFS can report a rename as failed that worked.
+                        None if is_listed(&folder.join(&name))? => present = self.companions()?,
+                        None => {}
+                    }
                     failpoint("companion_claimed", &name_text(file));
                 }
             }
@@ -183,20 +332,24 @@ impl<'a> WorkFolder<'a> {
         Ok(())
     }
 
-    pub fn companion(&self, companion: &CompanionName, file: &OsStr) -> Result<Option<PathBuf>> {
-        for folder in [self.path.join(COMPANIONS), self.path.clone()] {
-            let names = names_in(&folder)?;
-            if let Some(name) = companions::names_for(companion, file).iter().find(|name| names.contains(name)) {
-                return Ok(Some(folder.join(name)));
-            }
+    pub fn companions(&self) -> Result<Companions> {
+        let mut found = Companions::default();
+        for folder in
+            [self.path.clone(), self.path.join(COMPANIONS)].iter().filter(|_| self.feed.companions().next().is_some())
+        {
+            found.0.extend(files_below(folder)?.into_iter().map(|name| (name.clone(), folder.join(name))));
         }
-        Ok(None)
+        Ok(found)
     }
 
     /// Puts the committed attempts' reports beside the file, drops the others', and moves the folder.
     /// Any replica may do this, or finish it, at any time after the commit. `false` if another did.
     pub fn file_away(&self, committed: &HashSet<String>, destination: &Path) -> Result<bool> {
         tidy(&self.path, committed)?;
+        if !self.has_no_note.load(Relaxed) {
+            let note = self.note_beside();
+            unless_gone(fs::rename(&note, self.path.join(CLAIM_NOTE))).map_err(failed("move", &note))?;
+        }
         failpoint("reports_placed", &destination.to_string_lossy());
         if let Some(parent) = destination.parent() {
             fs::create_dir_all(parent).map_err(failed("create", parent))?;
@@ -223,6 +376,11 @@ impl<'a> WorkFolder<'a> {
         }
         Ok(())
     }
+}
+
+/// Unlike a look-up of the name, a listing is fresh on NFS.
+fn is_listed(path: &Path) -> Result<bool> {
+    Ok(names_in(path.parent().unwrap_or(path))?.iter().any(|name| Some(&**name) == path.file_name()))
 }
 
 /// Deals with each hidden name that is ours.

@@ -6,7 +6,7 @@ use crate::db::{Param, Session};
 use crate::model::{DeliveryId, MemberReport, Name, Report, Result, Shape, Sketch, TableName, TableReport};
 
 const IDENTITY_COLUMNS: &str = "REPORTS, MEMBER_NO, NAME, MEMBER_PATH, SENDER, BYTES, CONTENT_HASH, LOB_HASH, CONTROL_HASH, \
-    STARTED_AT, REPORT_NAME";
+    STARTED_AT, REPORT_NAME, FILE_NAME";
 const KEY_COLUMNS: &str =
     "NAME_KEY, RECENT_KEY, RECENT_GUARD, DATA_KEY, DATA_GUARD, SKETCH, STAYS_KNOWN, SHAPE_KEY, SHAPE";
 const TABLE_COLUMNS: &str =
@@ -76,7 +76,11 @@ impl Ledger {
             let hashes =
                 [Some(report.content_hash.as_str()), report.lob_hash.as_deref(), report.control_hash.as_deref()];
             params.extend(hashes.map(Param::from));
-            params.extend([report.started_at.into(), report.report_name.as_str().into()]);
+            params.extend([
+                report.started_at.into(),
+                report.report_name.as_str().into(),
+                report.file.as_deref().into(),
+            ]);
             params.extend(member.result_params());
             params
         };
@@ -185,6 +189,7 @@ fn member(mut row: Values) -> Result<(MemberReport, Option<String>)> {
         control_hash: row.optional(),
         started_at: row.time()?,
         report_name: row.text(),
+        file: row.optional(),
         outcome: row.outcome()?,
         reason: row.optional(),
         counts: row.counts()?,

@@ -96,7 +96,7 @@ pub(super) fn as_version_2(name: &str, table: &str) -> String {
     let (kept, added) = match name {
         "MEMBERS" => (
             "V.*, CASE WHEN V.STATE IN ('loaded', 'adopted') THEN V.CONTENT_HASH END AS DATA_KEY",
-            &["MEMBER_PATH", "LOB_HASH", "SKETCH", "RECENT_KEY", "SHAPE_KEY", "SHAPE"][..],
+            &["MEMBER_PATH", "LOB_HASH", "SKETCH", "RECENT_KEY", "SHAPE_KEY", "SHAPE", "FILE_NAME"][..],
         ),
         "TABLES" => ("V.*", &["RESOLVED_NAME", "PARTITION_NAME", "IN_DOUBT"][..]),
         "DELIVERIES" => ("V.*", &["SOURCE_ID", "LOAD_MODE", "RETRY_KIND"][..]),

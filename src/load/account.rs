@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::refusals::Refusals;
 use super::totals::Sums;
+use crate::config::Percentage;
 use crate::model::{Counts, Fault, Lineage, Reject, RejectCount, Result, TableName, TableReport};
 use crate::read::{Chunk, Fate};
 
@@ -48,6 +49,8 @@ pub struct Account<'a> {
     pub tables: Vec<TableReport>,
     pub stop: Option<Stop>,
     pub(super) sums: Sums,
+    /// The share of the records that may be rejected.
+    pub(super) error_share: Option<Percentage>,
     rules: StopRules,
     journal: &'a mut dyn Journal,
     kinds: Vec<RejectCount>,
@@ -73,6 +76,7 @@ impl<'a> Account<'a> {
             tables: tables.iter().map(table).collect(),
             stop: None,
             sums: Sums::default(),
+            error_share: None,
             rules,
             journal,
             kinds: Vec::new(),
@@ -245,6 +249,11 @@ impl<'a> Account<'a> {
             Err(self.setup_fault())
         } else if rejected > self.rules.errors {
             Err(self.past_the_limit())
+        } else if let Some(Percentage(share)) = self.error_share
+            && rejected as f64 * 100.0 > share * (read - self.blank) as f64
+        {
+            let (first, records) = (self.first_reject.as_deref().unwrap_or_default(), read - self.blank);
+            Err(Fault::delivery(format!("{first} ({rejected} of {records} rejected, and the error limit is {share}%)")))
         } else if loaded == 0 && rejected > 0 {
             Err(Fault::delivery(format!(
                 "every record was rejected; {}",

@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use super::attempt_count::{Counted, Ticket};
 use super::decide::{Decision, decide};
 use super::delivery::Delivery;
-use super::dropped_file::{DroppedFile, Settled};
+use super::dropped_file::{DroppedFiles, Settled};
 use super::execute::{Execution, Spares};
 use super::facts::{Case, Intent};
 use super::guards::keys_for;
 use super::halt::{Failure, Halt, Postponed};
 use super::lookup::look_up;
+use super::pauses::Pauses;
 use super::plan::FeedPlan;
+use super::sequence::wait_for_earlier_numbers;
 use super::stage::{Stager, sweep};
 use super::survey::Examination;
 use super::transaction::{Context, Transaction};
@@ -19,7 +21,7 @@ use super::verdict;
 use crate::db::{Connector, Session};
 use crate::inbox::WorkFolder;
 use crate::ledger::{Entry, Locked};
-use crate::model::{Blame, DeliveryId, Fault, Outcome, Report, Result, failpoint};
+use crate::model::{Blame, DeliveryId, Fault, Outcome, Report, Result, failpoint, name_text};
 
 /// A decision is taken again when another session has outdated it. After this many, the attempt is given back.
 const MOST_DECISIONS: usize = 8;
@@ -29,6 +31,7 @@ pub struct Attempt<'a> {
     pub ticket: &'a Ticket,
     pub spares: Spares<'a>,
     pub connector: &'a Connector,
+    pub pauses: &'a Pauses,
 }
 
 #[derive(Debug)]
@@ -100,16 +103,16 @@ impl Attempt<'_> {
         session: &mut Session,
     ) -> Result<Ending, Ending> {
         let (plan, ticket, feed, ledger) = (self.plan, self.ticket, &*self.plan.feed, &self.plan.ledger);
-        let fitted = plan.prepare(session)?;
+        let fitted = self.pauses.admit(plan, session)?.ok_or(Ending::Postponed(Postponed::Suspended))?;
 
         // Claim, and count the attempt.
-        self.claim(folder)?;
-        let (mut entry, name, refusal) = match plan.attempts.count(feed, folder, ticket, session)? {
-            Counted::Attempt { entry, file, refusal } => (*entry, file, refusal),
+        self.claim(folder, session)?;
+        let (mut entry, names, refusal) = match plan.attempts.count(feed, folder, ticket, session)? {
+            Counted::Attempt { entry, files, refusal } => (*entry, files, refusal),
             Counted::Decided(entry) => return Ok(self.file_decided(folder, *entry, session)?),
         };
         failpoint("attempt_counted", &entry.report.file);
-        folder.collect_companions(&name, ticket.claims)?;
+        folder.collect_companions(&names, ticket.claims)?;
         let witness =
             ticket.paused_at.map(|time| ledger.loaded_since(session, &feed.name, time)).transpose()?.flatten();
 
@@ -119,7 +122,8 @@ impl Attempt<'_> {
             entry = self.lock_in_turn(folder, session)?;
         }
         let pulse = session.pulse.clone();
-        let file = DroppedFile::open(folder, &name, self.settled(&entry), refusal.is_none(), &|| pulse.beat());
+        let file =
+            DroppedFiles::claimed(feed, folder, &names, self.settled(&entry), refusal.is_none(), &|| pulse.beat());
         let mut transaction = Transaction::new(folder);
 
         let mut load = || -> Result<Vec<String>, Halt> {
@@ -128,9 +132,8 @@ impl Attempt<'_> {
                 (Ok(_) | Err(Halt::Fault(_)), Some(reason)) => return Err(Fault::delivery(reason).into()),
                 _ => file.as_ref().map_err(Halt::clone)?,
             };
-            file.check_companions(feed, folder, entry.forced)?;
-            let signature = file.signature_file(feed, folder)?;
-            let delivery = Delivery::open(plan, &fitted, &ticket.id, &file.name, &file.bytes, signature.as_deref())?;
+            file.check_companions(feed, entry.forced)?;
+            let delivery = Delivery::open(plan, &fitted, &ticket.id, file)?;
             let examination = Examination::of(&delivery, &|| pulse.beat())?;
             if let Some((part, fault)) = examination.unreadable().next().filter(|_| !feed.commits_by_member()) {
                 transaction.note_unread(&examination, part)?;
@@ -212,8 +215,9 @@ impl Attempt<'_> {
         Ok(self.file(folder, entry, tokens)?)
     }
 
-    fn claim(&self, folder: &WorkFolder) -> Result<(), Halt> {
+    fn claim(&self, folder: &WorkFolder, session: &mut Session) -> Result<(), Halt> {
         if let Some(arrival) = self.ticket.arrival.as_ref().filter(|_| self.ticket.claims) {
+            wait_for_earlier_numbers(self.plan, &name_text(&arrival.name), session)?;
             if !folder.claim(arrival)? {
                 return Err(Postponed::Gone.into());
             }
@@ -249,6 +253,10 @@ impl Attempt<'_> {
         if self.plan.is_serial && !folder.is_first()? {
             return Err(Postponed::Busy.into());
         }
+        // The check before the claim was made without the feed's lock, and a retry had none.
+        if !entry.forced {
+            wait_for_earlier_numbers(self.plan, &entry.report.file, session)?;
+        }
         failpoint("locked", &entry.report.file);
         Ok(entry)
     }
@@ -271,11 +279,11 @@ impl Attempt<'_> {
 /// one first paused the feed, which shows that the set-up works.
 fn failure_of(
     halt: Halt,
-    file: Option<&DroppedFile>,
+    file: Option<&DroppedFiles>,
     witness: Option<DeliveryId>,
     id: &DeliveryId,
 ) -> Result<Failure, Ending> {
-    let fault = match halt.into_failure(file.map(|file| &file.bytes)) {
+    let fault = match halt.into_failure(file) {
         Ok(failure) => return Ok(failure),
         // The database's own errors about the set-up, such as a full tablespace, have a code.
         Err(Halt::Fault(fault))

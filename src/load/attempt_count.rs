@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::halt::{Halt, Postponed};
 use crate::config::Feed;
 use crate::db::Session;
-use crate::inbox::{self, Arrival, SourceNote, WorkFolder};
+use crate::inbox::{self, Arrival, Contents, LARGEST_SET, SourceNote, WorkFolder};
 use crate::ledger::{Entry, Ledger, Locked};
 use crate::model::{DeliveryId, Outcome, Report, Result, name_text};
 
@@ -41,8 +41,8 @@ pub struct Ticket {
 pub enum Counted {
     Attempt {
         entry: Box<Entry>,
-        file: OsString,
-        /// Why the file must not be read.
+        files: Vec<OsString>,
+        /// Why the files must not be read.
         refusal: Option<String>,
     },
     /// An earlier attempt has committed the verdict, so only filing is left.
@@ -74,14 +74,18 @@ impl AttemptCount {
             Locked::Ours(entry) => Some(*entry),
             Locked::Missing => None,
         };
-        let (file, withdrawals) = match arrival.filter(|_| ticket.claims) {
-            Some(arrival) => (arrival.name.clone(), Vec::new()),
-            None => {
-                let recorded = known.as_ref().map(|entry| entry.report.file.as_str());
-                (folder.dropped_file(recorded)?.ok_or(Postponed::Gone)?, folder.withdrawals()?)
+        let (Contents { files, missing }, withdrawals) = match arrival.filter(|_| ticket.claims) {
+            Some(arrival) if arrival.files.len() == 1 => {
+                (Contents { files: vec![arrival.name.clone()], missing: Vec::new() }, Vec::new())
             }
+            Some(_) => (folder.contents(None)?, Vec::new()),
+            None => (take_up(feed, folder, known.as_ref())?, folder.withdrawals()?),
         };
-        let mut source_note = None;
+        let file = files.first().ok_or(Postponed::Gone)?;
+        if !known.as_ref().is_some_and(|entry| entry.forced) {
+            refusal = why_unloadable(feed, &files, &missing).or(refusal);
+        }
+        let mut source_notes = Vec::new();
         let entry = if let Some(mut entry) = known {
             let given_back = withdrawals.len() + usize::from(self.open().contains(id));
             entry.attempts = entry.attempts.saturating_sub(given_back as u64) + 1;
@@ -93,13 +97,13 @@ impl AttemptCount {
             self.ledger.set_attempts(session, id, entry.attempts)?;
             entry
         } else {
-            let stamp =
-                arrival.map_or_else(|| inbox::stamp(&folder.path.join(&file)), |arrival| Ok(Some(arrival.stamp)))?;
-            source_note = stamp.and_then(|stamp| SourceNote::for_file(feed, stamp));
+            for name in files.iter().filter(|_| feed.file_sources().nth(1).is_some()) {
+                let stamp = inbox::stamp(&folder.path.join(name))?;
+                source_notes.extend(stamp.and_then(|stamp| SourceNote::for_file(feed, stamp)));
+            }
             // With a size of 0, a file that nobody saw settle must settle again.
-            let report =
-                Report::new(id, &feed.name, &name_text(&file), arrival.map_or(0, |arrival| arrival.stamp.size));
-            let source = source_note.as_ref().map(SourceNote::read).transpose()?.flatten();
+            let report = Report::new(id, &feed.name, &name_text(file), arrival.map_or(0, |arrival| arrival.stamp.size));
+            let source = source_notes.first().map(SourceNote::read).transpose()?.flatten();
             let entry = Entry { attempts: 1, source, ..Entry::new(report) };
             if !self.ledger.open(session, &entry)? {
                 return Err(Postponed::Busy.into());
@@ -109,8 +113,8 @@ impl AttemptCount {
         self.open().insert(id.clone());
         session.commit()?;
         folder.forget_withdrawals(&withdrawals);
-        source_note.iter().for_each(SourceNote::remove);
-        Ok(Counted::Attempt { entry: Box::new(entry), file, refusal })
+        source_notes.iter().for_each(SourceNote::remove);
+        Ok(Counted::Attempt { entry: Box::new(entry), files, refusal })
     }
 
     /// The attempt stands: its delivery has been filed, or it ended in a panic, which counts as a crash.
@@ -137,5 +141,46 @@ impl AttemptCount {
             }
         }
         session.pulse = watched;
+    }
+}
+
+/// Finishes an earlier claim, unless it turns out to be that of another feed with this inbox.
+fn take_up(feed: &Feed, folder: &WorkFolder, known: Option<&Entry>) -> Result<Contents, Halt> {
+    let recorded = known.map(|entry| entry.report.file.as_str());
+    let file = folder.contents(recorded)?.files.into_iter().next().ok_or(Postponed::Gone)?;
+    let noted = folder.owner()?;
+    // A claim from before the inbox was shared has no note.
+    let by_ledger = known.map(|entry| &entry.report.feed).filter(|name| feed.estate.feed_names.contains(*name));
+    let by_name = || inbox::rival_for(feed, &file).filter(|_| !feed.pattern.matches(&name_text(&file)));
+    match noted.as_ref().or(by_ledger).or_else(|| Some(&by_name()?.name)) {
+        Some(owner) if *owner != feed.name => {
+            if noted.is_none() {
+                folder.note_owner(owner)?;
+            }
+            Err(Postponed::Gone.into())
+        }
+        _ => {
+            folder.finish_claim()?;
+            Ok(folder.contents(recorded)?)
+        }
+    }
+}
+
+/// What is wrong with a delivery as a collection of files, before any is read.
+fn why_unloadable(feed: &Feed, files: &[OsString], missing: &[OsString]) -> Option<String> {
+    let rival = files.iter().find_map(|file| Some((name_text(file), &inbox::rival_for(feed, file)?.name)));
+    if let Some((file, rival)) = rival {
+        Some(format!(
+            "feed {} claimed {file}, and the pattern of feed {rival} matches it too: change the patterns so that only one does, and drop the file again",
+            feed.name
+        ))
+    } else if let Some(file) = missing.first() {
+        Some(format!(
+            "{} belongs to this set, and was changed or taken away before it could be claimed",
+            name_text(file)
+        ))
+    } else {
+        (files.len() > LARGEST_SET)
+            .then(|| format!("the set has {} files, and the limit is {LARGEST_SET}", files.len()))
     }
 }

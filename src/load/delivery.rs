@@ -1,22 +1,24 @@
 //! A dropped file, opened: which load entry takes each member, and the reading of one.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::mpsc;
 
 use jiff::Timestamp;
 
 use super::account::{Account, Journal, StopRules};
+use super::dropped_file::DroppedFiles;
 use super::insert::{Destination, Inserter};
 use super::plan::{FeedPlan, Fitted, Reader};
 use super::sampler::Sampler;
 use super::totals::{self, Sums};
-use crate::config::{Expression, Order, Rule};
+use crate::config::{ErrorLimit, Expression, Feed, Order, Rule};
 use crate::db::Session;
 use crate::inbox::ReportNames;
+use crate::ledger::LONGEST_POSITION;
 use crate::model::layout::SequenceStart;
 use crate::model::{Blame, DeliveryId, Fault, MemberReport, Outcome, Result, Sketch, failpoint};
-use crate::read::unpack::{self, Bytes, Content, Detached, Format, Member, Unpacking};
+use crate::read::unpack::{self, Allowance, Bytes, Content, Detached, Format, Member, Unpacking};
 use crate::read::{Chunk, ControlPlan, ControlReader, Output, Request, Summary};
 
 /// From this size on, a member is read on a thread of its own while the database works.
@@ -32,6 +34,8 @@ pub struct Part {
     pub number: u32,
     pub rule: usize,
     pub member: Member,
+    /// The path below the inbox of the dropped file that it came in.
+    pub file: String,
     pub report_name: String,
 }
 
@@ -41,7 +45,7 @@ pub struct Delivery<'a> {
     pub id: &'a DeliveryId,
     /// In the order of the load entries, so that parents come before children.
     pub parts: Vec<Part>,
-    /// What `set` and the feed's SQL know of the whole delivery.
+    /// What the feed's SQL knows of the delivery. For a set, that comes from the name of its first file.
     pub values: BTreeMap<String, String>,
     /// Members that no entry takes, and whether each is ignored or a manifest. The rest must be LOB files.
     others: Vec<(Member, bool)>,
@@ -79,6 +83,22 @@ pub struct Loading<'a> {
     pub takes_sketch: bool,
 }
 
+/// What `set` and the feed's SQL know from a dropped file's name.
+fn values_of(feed: &Feed, id: &DeliveryId, file: &str) -> Result<BTreeMap<String, String>> {
+    let mut values = BTreeMap::from_iter(groups_of(feed.name_pattern.as_ref(), file)?);
+    values.extend([("archive".into(), file.to_owned()), ("delivery".into(), id.to_string())]);
+    match feed.position_of(file) {
+        Some(position) if feed.gapless && position.number().is_none() => Err(Fault::delivery(format!(
+            "the feed is gapless, and `{}` in the name {file} is not a number of up to 18 digits",
+            position.value
+        ))),
+        Some(position) if position.value.len() > LONGEST_POSITION => {
+            Err(Fault::delivery(format!("the place of {file} in the order is longer than {LONGEST_POSITION} bytes")))
+        }
+        _ => Ok(values),
+    }
+}
+
 fn groups_of(pattern: Option<&Expression>, name: &str) -> Result<Vec<(String, String)>> {
     let Some(pattern) = pattern else { return Ok(Vec::new()) };
     pattern
@@ -87,45 +107,45 @@ fn groups_of(pattern: Option<&Expression>, name: &str) -> Result<Vec<(String, St
 }
 
 impl<'a> Delivery<'a> {
-    /// `signature` is the file with its detached signature, if one came.
-    pub fn open(
-        plan: &'a FeedPlan,
-        fitted: &'a Fitted,
-        id: &'a DeliveryId,
-        file: &str,
-        bytes: &Bytes,
-        signature: Option<&Path>,
-    ) -> Result<Self> {
+    pub fn open(plan: &'a FeedPlan, fitted: &'a Fitted, id: &'a DeliveryId, files: &DroppedFiles) -> Result<Self> {
         let feed = &*plan.feed;
-        let detached =
-            signature.map(|path| Detached::parse(&Bytes::open(path)?.slice(0, MAX_SIGNATURE_SIZE)?)).transpose()?;
-        let unpacking = Unpacking { detached, ..Unpacking::for_feed(feed)? };
-        let mut values = BTreeMap::from_iter(groups_of(feed.name_pattern.as_ref(), file)?);
-        values.extend([("archive".into(), file.to_owned()), ("delivery".into(), id.to_string())]);
+        let values = values_of(feed, id, files.name())?;
+        let (mut unpacking, allowance) = (Unpacking::for_feed(feed)?, Allowance::for_size(files.size(), feed.limits));
         let (mut taken, mut others, mut others_by_name) = (Vec::new(), Vec::new(), HashMap::new());
-        for member in unpack::members(file, bytes, &unpacking)? {
-            let is_manifest = feed.rules.iter().any(|rule| is_manifest_for(rule, &member));
-            let is_passed_over = is_manifest || feed.ignore.matches(&member.path);
-            // An ignored member can still be read, as a LOB file or a manifest.
-            if !is_passed_over || is_manifest || (0..feed.rules.len()).any(|rule| plan.reads_lob_files(rule)) {
-                unpacking.check_signature(&member)?;
-            }
-            match feed.rules.iter().position(|rule| !is_passed_over && rule.members.matches(&member.path)) {
-                Some(rule) => taken.push((rule, member)),
-                None => {
-                    others_by_name.insert(member.path.clone(), others.len());
-                    others_by_name.entry(member.name().to_owned()).or_insert(others.len());
-                    others.push((member, is_passed_over));
+        for file in &files.0 {
+            let signature = |path: &PathBuf| Detached::parse(&Bytes::open(path)?.slice(0, MAX_SIGNATURE_SIZE)?);
+            unpacking.detached = file.signature.as_ref().map(signature).transpose()?;
+            let members = unpack::members_within(&file.name, &file.bytes, &unpacking, &allowance);
+            for mut member in
+                members.map_err(|fault| if files.0.len() > 1 { fault.about(&file.name) } else { fault })?
+            {
+                member.sender = member.sender.or_else(|| feed.sender_of(&file.name));
+                let is_manifest = feed.rules.iter().any(|rule| is_manifest_for(rule, &member));
+                let is_passed_over = is_manifest || feed.ignore.matches(&member.path);
+                // An ignored member can still be read, as a LOB file or a manifest.
+                if !is_passed_over || is_manifest || (0..feed.rules.len()).any(|rule| plan.reads_lob_files(rule)) {
+                    unpacking.check_signature(&member)?;
+                }
+                match feed.rules.iter().position(|rule| !is_passed_over && rule.members.matches(&member.path)) {
+                    Some(rule) => taken.push((rule, member, &file.name)),
+                    None => {
+                        others_by_name.insert(member.path.clone(), others.len());
+                        others_by_name.entry(member.name().to_owned()).or_insert(others.len());
+                        others.push((member, is_passed_over));
+                    }
                 }
             }
+            unpack::check_count((taken.len() + others.len()) as u64, feed.limits)?;
         }
-        taken.sort_by_cached_key(|(rule, member)| (*rule, (feed.order == Order::Name).then(|| member.path.clone())));
-        let mut names = ReportNames::beside(file);
-        let part = |((rule, member), number): ((usize, Member), u32)| Part {
+        taken
+            .sort_by_cached_key(|(rule, member, _)| (*rule, (feed.order != Order::Mtime).then(|| member.path.clone())));
+        let mut names = ReportNames::beside(files.0.iter().map(|file| file.name.as_str()));
+        let part = |((rule, member, file), number): ((usize, Member, &String), u32)| Part {
             number,
             rule,
             report_name: names.for_member(member.name(), number),
             member,
+            file: file.clone(),
         };
         let delivery = Self {
             plan,
@@ -147,9 +167,9 @@ impl<'a> Delivery<'a> {
                 Err(Fault::delivery(format!("a required member is missing: none matches {}", rule.members)))
             }
             None if delivery.parts.is_empty() => {
-                let is_mail = Format::by_name(file) == Format::Mail;
+                let is_mail = Format::by_name(files.name()) == Format::Mail;
                 let sender = is_mail
-                    .then(|| bytes.slice(0, MAIL_HEADER_SIZE))
+                    .then(|| files.0[0].bytes.slice(0, MAIL_HEADER_SIZE))
                     .transpose()?
                     .and_then(|header| unpack::sender_of(&header));
                 let subject = sender.map_or("it".into(), |sender| format!("the message from {sender}"));
@@ -182,6 +202,7 @@ impl<'a> Delivery<'a> {
             number: part.number,
             name: part.member.name().to_owned(),
             path: Some(part.member.full_path()),
+            file: (part.file != self.values["archive"]).then(|| part.file.clone()),
             sender: part.member.sender.clone(),
             control_hash: self.plan.controls[part.rule].as_ref().map(|control| control.hash.clone()),
             outcome: Outcome::Loaded,
@@ -210,7 +231,7 @@ impl<'a> Delivery<'a> {
             suspects_setup: true,
         };
         let mut account = Account::new(&self.fitted[part.rule].tables, rules, journal);
-        account.sums = Sums::for_rule(rule);
+        (account.sums, account.error_share) = (Sums::for_rule(rule), rule.errors.and_then(ErrorLimit::share));
         if let Some(first_part) = first_part {
             account.resume(first_part.counts, first_part.tables.clone(), 0, discards);
             reading.already_loaded = first_part.counts.read;
@@ -257,7 +278,7 @@ impl<'a> Delivery<'a> {
             let file = self.other(self.lob_file(name)?);
             file.whole().map_err(|fault| fault.about(&file.path))
         };
-        let mut values = self.values.clone();
+        let mut values = values_of(&self.plan.feed, self.id, &part.file)?;
         values.extend(groups_of(rule.name_pattern.as_ref(), part.member.name())?);
         values.extend([
             ("file".into(), part.member.name().to_owned()),

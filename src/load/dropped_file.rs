@@ -1,88 +1,163 @@
-//! The claimed file, opened as it was when it settled.
+//! A delivery's dropped files, opened as they were when they settled.
 
-use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 use super::checksum;
 use super::halt::{Halt, Postponed};
-use crate::config::Feed;
-use crate::inbox::{self, Stamp, WorkFolder};
+use crate::config::{CompanionName, Feed};
+use crate::inbox::{self, Companions, Stamp, WorkFolder};
 use crate::model::{Fault, Result, name_text};
 use crate::read::unpack::Bytes;
 
-/// What is known of how the file settled.
+/// What is known of how the files settled.
 #[derive(Clone, Copy)]
 pub enum Settled {
-    /// This process saw it, and has just claimed it.
+    /// This process saw it, and has just claimed them.
     JustNow(Stamp),
     /// This process saw it, before an earlier attempt.
     Earlier(Stamp),
-    /// The ledger has its size from then.
+    /// The ledger has their size from then.
     AtSize(u64),
 }
 
 pub struct DroppedFile {
+    /// Its path below the inbox.
     pub name: String,
     pub bytes: Bytes,
+    /// The file with its detached signature, if one came.
+    pub signature: Option<PathBuf>,
+    checksum_file: Option<PathBuf>,
+    /// The first companion that it should have come with, and did not.
+    missing_companion: Option<String>,
     path: PathBuf,
     stamp: Stamp,
 }
 
+/// One file, or a set with the file that names the delivery first.
+pub struct DroppedFiles(pub Vec<DroppedFile>);
+
 impl DroppedFile {
-    /// With `is_read`, a file that can show that it is whole is first put out of its producer's reach.
-    pub fn open(
-        folder: &WorkFolder,
+    /// `None` if it is gone.
+    fn open(
+        feed: &Feed,
+        path: PathBuf,
         name: &OsStr,
+        companion: impl Fn(&CompanionName) -> Option<PathBuf>,
+    ) -> Result<Option<Self>> {
+        let Some((bytes, stamp)) = inbox::open(&path)? else { return Ok(None) };
+        let (name, missing) = (name_text(name), feed.required_companions().find(|it| companion(it).is_none()));
+        Ok(Some(Self {
+            signature: feed.pgp.signature_files().find_map(&companion),
+            checksum_file: feed.checksum_file.as_ref().and_then(&companion),
+            missing_companion: missing.and_then(|missing| missing.names_for(&name).next()),
+            name,
+            bytes,
+            path,
+            stamp,
+        }))
+    }
+}
+
+impl DroppedFiles {
+    /// Opens a claimed delivery. With `is_read`, each file that can show that it is whole is first put out of its
+    /// producer's reach.
+    pub fn claimed(
+        feed: &Feed,
+        folder: &WorkFolder,
+        names: &[OsString],
         settled: Settled,
         is_read: bool,
         beat: &dyn Fn() -> Result<()>,
     ) -> Result<Self, Halt> {
-        let (path, name) = (folder.path.join(name), name_text(name));
+        // The stamps of the files that their producer can still reach.
+        let mut exposed = vec![None; names.len()];
         if matches!(settled, Settled::JustNow(_)) || !folder.is_detached()? {
-            let stamp = inbox::stamp(&path)?.ok_or(Postponed::Gone)?;
+            let stamps = names.iter().map(|name| Ok(inbox::stamp(&folder.path.join(name))?.ok_or(Postponed::Gone)?));
+            let stamps = stamps.collect::<Result<Vec<Stamp>, Halt>>()?;
+            let stamp = Stamp::of_all(stamps.iter().copied()).ok_or(Postponed::Gone)?;
             let has_settled = match settled {
                 Settled::JustNow(then) | Settled::Earlier(then) => then == stamp,
                 Settled::AtSize(size) => size == stamp.size && !folder.is_unsettled()?,
             };
-            if !has_settled || is_read && inbox::can_detach(&name) && !folder.detach(&path, stamp, beat)? {
+            if !has_settled {
                 return Err(Postponed::Unsettled.into());
             }
-            if !is_read || !inbox::can_detach(&name) {
-                let (bytes, opened) = inbox::open(&path)?.ok_or(Postponed::Gone)?;
-                return if opened == stamp {
-                    Ok(Self { name, bytes, path, stamp })
-                } else {
-                    Err(Postponed::Unsettled.into())
-                };
+            for ((name, stamp), exposed) in names.iter().zip(stamps).zip(&mut exposed) {
+                if !is_read || !inbox::can_detach(&name_text(name)) {
+                    *exposed = Some(stamp);
+                } else if !inbox::replace_with_copy(&folder.path, &folder.path.join(name), stamp, beat)? {
+                    return Err(Postponed::Unsettled.into());
+                }
+            }
+            if exposed.iter().all(Option::is_none) {
+                folder.note_detached();
             }
         }
-        let (bytes, stamp) = inbox::open(&path)?.ok_or(Postponed::Gone)?;
-        Ok(Self { name, bytes, path, stamp })
+        let files = Self::in_folder(feed, folder, names)?.ok_or(Postponed::Gone)?;
+        let is_as_it_settled = files.0.iter().zip(exposed).all(|(file, then)| then.is_none_or(|it| it == file.stamp));
+        if is_as_it_settled { Ok(files) } else { Err(Postponed::Unsettled.into()) }
     }
 
-    pub fn is_unchanged(&self) -> Result<bool> {
-        Ok(inbox::stamp(&self.path)? == Some(self.stamp))
+    /// Opens the files of a work folder or a filed one, as they are now. `None` if one is gone.
+    pub fn in_folder(feed: &Feed, folder: &WorkFolder, names: &[OsString]) -> Result<Option<Self>> {
+        let companions: Companions = folder.companions()?;
+        let open =
+            |name: &OsString| DroppedFile::open(feed, folder.path.join(name), name, |it| companions.of(it, name));
+        Ok(names.iter().map(open).collect::<Result<Option<_>>>()?.map(Self))
     }
 
-    pub fn signature_file(&self, feed: &Feed, folder: &WorkFolder) -> Result<Option<PathBuf>> {
-        let mut found =
-            feed.pgp.signature_files().map(|it| folder.companion(it, self.path.file_name().unwrap_or_default()));
-        found.find_map(Result::transpose).transpose()
+    /// Opens files from anywhere as one delivery. Each has the companions that lie beside it.
+    pub fn given(feed: &Feed, paths: &[PathBuf]) -> Result<Self> {
+        let open = |path: &PathBuf| {
+            let name = inbox::inbox_name(feed, path);
+            let beside = |companion: &CompanionName| {
+                let names = Vec::from_iter(companion.names_for(&name_text(&name)));
+                let paths = names.iter().filter_map(|name| Some(path.with_file_name(Path::new(name).file_name()?)));
+                paths.into_iter().find(|path| path.exists())
+            };
+            let opened = DroppedFile::open(feed, path.clone(), &name, beside);
+            let opened = opened.map_err(|fault| Fault::setup(fault.message))?;
+            opened.ok_or_else(|| Fault::setup(format!("cannot read {}: there is no such file", path.display())))
+        };
+        paths.iter().map(open).collect::<Result<_>>().map(Self)
+    }
+
+    /// What the delivery is called.
+    pub fn name(&self) -> &str {
+        &self.0[0].name
+    }
+
+    pub fn size(&self) -> u64 {
+        self.0.iter().map(|file| file.bytes.len()).sum()
+    }
+
+    /// The system's error, if reading a file ever met one; else the fault as it is.
+    pub fn true_cause(&self, fault: Fault) -> Fault {
+        self.0.iter().fold(fault, |fault, file| file.bytes.true_cause(fault))
+    }
+
+    pub fn are_unchanged(&self) -> Result<bool> {
+        self.0.iter().try_fold(true, |so_far, file| Ok(so_far && inbox::stamp(&file.path)? == Some(file.stamp)))
     }
 
     /// A crash can come between giving a file up for want of a companion and the verdict, so they are looked for again.
-    pub fn check_companions(&self, feed: &Feed, folder: &WorkFolder, may_lack_them: bool) -> Result<()> {
-        let Some(file) = self.path.file_name() else { return Ok(()) };
-        if feed.companions().any(|companion| companion.could_be(&self.name)) {
+    pub fn check_companions(&self, feed: &Feed, may_lack_them: bool) -> Result<()> {
+        if feed.companions().any(|companion| companion.could_be(self.name())) {
             return Err(Fault::delivery("it is a marker, checksum or signature file, with no rows to load"));
         }
-        for companion in feed.required_companions().filter(|_| !may_lack_them) {
-            if folder.companion(companion, file)?.is_none() {
-                let name = String::from_iter(companion.names_for(&self.name).take(1));
-                return Err(Fault::delivery(format!("{name} did not come")));
-            }
+        match self.0.iter().find_map(|file| file.missing_companion.as_ref()).filter(|_| !may_lack_them) {
+            Some(name) => Err(Fault::delivery(format!("{name} did not come"))),
+            None => self.check_checksums(),
         }
-        let checksum_file = feed.checksum_file.as_ref().map(|companion| folder.companion(companion, file));
-        checksum_file.transpose()?.flatten().map_or(Ok(()), |path| checksum::verify(&path, &self.name, &self.bytes))
+    }
+
+    pub fn check_checksums(&self) -> Result<()> {
+        for file in &self.0 {
+            let own_name = file.name.rsplit('/').next().unwrap_or(&file.name);
+            let verified = file.checksum_file.iter().try_for_each(|path| checksum::verify(path, own_name, &file.bytes));
+            verified.map_err(|fault| if self.0.len() > 1 { fault.about(&file.name) } else { fault })?;
+        }
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::decide::{Decision, MemberLoad, Step, check_member, check_step, decide};
 use super::delivery::{Delivery, Loading, Reading};
+use super::dropped_file::DroppedFiles;
 use super::facts::{Case, Intent, Known, Member, RowSample, Survey};
 use super::guards::keys_for;
 use super::halt::{Failure, Halt};
@@ -12,12 +13,10 @@ use super::plan::{FeedPlan, Fitted};
 use super::preview::{Preview, Rejects, Sample};
 use super::survey::Examination;
 use super::transaction::{judge_reading, loaded_row};
-use super::{checksum, verdict};
-use crate::config::CompanionName;
+use super::verdict;
 use crate::db::Session;
 use crate::ledger::{Entry, Ledger};
-use crate::model::{Blame, DeliveryId, Fault, MemberReport, Name, Outcome, Report, Result, TableName, name_text};
-use crate::read::unpack::Bytes;
+use crate::model::{Blame, DeliveryId, Fault, MemberReport, Name, Outcome, Report, Result, TableName};
 
 pub struct Rehearsal {
     pub report: Report,
@@ -27,17 +26,9 @@ pub struct Rehearsal {
     pub survey: Option<Survey>,
 }
 
-fn open(path: &Path) -> Result<(String, Bytes)> {
-    let bytes = Bytes::open(path).map_err(|error| Fault::setup(format!("cannot read {}: {error}", path.display())))?;
-    Ok((name_text(path.file_name().unwrap_or(path.as_os_str())), bytes))
-}
-
-/// The first of these companions that lies beside the file.
-fn beside<'a>(path: &Path, name: &str, companions: impl Iterator<Item = &'a CompanionName>) -> Option<PathBuf> {
-    companions
-        .flat_map(|companion| companion.names_for(name))
-        .map(|name| path.with_file_name(name))
-        .find(|file| file.exists())
+/// Opens files from anywhere as one delivery. `inbox::group_paths` says which belong together.
+pub fn open_files(plan: &FeedPlan, paths: &[PathBuf]) -> Result<DroppedFiles> {
+    DroppedFiles::given(&plan.feed, paths)
 }
 
 /// What would be decided for a delivery that has had its verdict, if its file were loaded as it is now.
@@ -45,12 +36,10 @@ pub fn foresee(
     plan: &FeedPlan,
     fitted: &Fitted,
     entry: &Entry,
-    path: &Path,
+    files: &DroppedFiles,
     session: &mut Session,
 ) -> Result<Decision> {
-    let ((name, bytes), intent) = (open(path)?, Intent::of(entry));
-    let signature = beside(path, &name, plan.feed.pgp.signature_files());
-    let delivery = Delivery::open(plan, fitted, &entry.report.delivery, &name, &bytes, signature.as_deref())?;
+    let (delivery, intent) = (Delivery::open(plan, fitted, &entry.report.delivery, files)?, Intent::of(entry));
     let examination = Examination::of(&delivery, &|| session.pulse.beat())?;
     if let Some((_, fault)) = examination.unreadable().next().filter(|_| !plan.feed.commits_by_member()) {
         return Err(fault.clone());
@@ -61,7 +50,6 @@ pub fn foresee(
     Ok(decide(Case { feed: &plan.feed, survey: &survey, known: &known, intent }))
 }
 
-/// Reads every member, whatever is decided, so that its rows and rejects can be shown. `ledger` is `None` if there is none yet.
 pub fn rehearse(
     plan: &FeedPlan,
     fitted: &Fitted,
@@ -70,14 +58,23 @@ pub fn rehearse(
     intent: Intent,
     session: &mut Session,
 ) -> Result<Rehearsal> {
-    let ((name, bytes), id) = (open(path)?, DeliveryId::generate());
+    rehearse_set(plan, fitted, &[path.to_owned()], ledger, intent, session)
+}
+
+/// Reads every member, whatever is decided, so that its rows and rejects can be shown. `ledger` is `None` if there is none yet.
+pub fn rehearse_set(
+    plan: &FeedPlan,
+    fitted: &Fitted,
+    paths: &[PathBuf],
+    ledger: Option<&Ledger>,
+    intent: Intent,
+    session: &mut Session,
+) -> Result<Rehearsal> {
+    let (files, id) = (open_files(plan, paths)?, DeliveryId::generate());
     let (mut members, mut surveyed) = (Vec::new(), None);
     let mut run = || -> Result<(), Halt> {
-        beside(path, &name, plan.feed.checksum_file.iter())
-            .iter()
-            .try_for_each(|file| checksum::verify(file, &name, &bytes))?;
-        let signature = beside(path, &name, plan.feed.pgp.signature_files());
-        let delivery = Delivery::open(plan, fitted, &id, &name, &bytes, signature.as_deref())?;
+        files.check_checksums()?;
+        let delivery = Delivery::open(plan, fitted, &id, &files)?;
         let examination = Examination::of(&delivery, &|| Ok(()))?;
         let mut survey = examination.survey(&[], None, intent)?;
         let known =
@@ -85,7 +82,7 @@ pub fn rehearse(
         let known = examination.with_beginnings(&survey, known)?;
         let case = Case { feed: &plan.feed, survey: &survey, known: &known, intent };
         let mut run =
-            DryRun { examination: &examination, case, bytes: &bytes, members: &mut members, samples: Vec::new() };
+            DryRun { examination: &examination, case, files: &files, members: &mut members, samples: Vec::new() };
         let result = run.all(session);
         for (index, rows) in run.samples {
             survey.members[index].rows = Some(rows);
@@ -93,18 +90,18 @@ pub fn rehearse(
         surveyed = Some(survey);
         result
     };
-    let failure = run().err().map(|halt| failure_of(halt, &bytes)).transpose()?;
+    let failure = run().err().map(|halt| failure_of(halt, &files)).transpose()?;
     members.sort_by_key(|(report, _): &(MemberReport, Sample)| report.number);
     let (members, samples) = members.into_iter().unzip();
-    let mut entry = Entry::new(Report::new(&id, &plan.feed.name, &name, bytes.len()));
+    let mut entry = Entry::new(Report::new(&id, &plan.feed.name, files.name(), files.size()));
     verdict::conclude(plan, &mut entry, members, failure);
     // A real load will have another id.
     entry.report.reason = entry.report.reason.map(|reason| reason.replace(id.as_str(), "ID"));
     Ok(Rehearsal { report: entry.report, samples, survey: surveyed })
 }
 
-fn failure_of(halt: Halt, bytes: &Bytes) -> Result<Failure> {
-    halt.into_failure(Some(bytes)).map_err(|halt| match halt {
+fn failure_of(halt: Halt, files: &DroppedFiles) -> Result<Failure> {
+    halt.into_failure(Some(files)).map_err(|halt| match halt {
         Halt::Fault(fault) => fault,
         other => Fault::setup(format!("a dry run ended as only a load can: {other:?}")),
     })
@@ -113,7 +110,7 @@ fn failure_of(halt: Halt, bytes: &Bytes) -> Result<Failure> {
 struct DryRun<'a> {
     examination: &'a Examination<'a>,
     case: Case<'a>,
-    bytes: &'a Bytes,
+    files: &'a DroppedFiles,
     members: &'a mut Vec<(MemberReport, Sample)>,
     /// The sketches that were taken, each with its member's index.
     samples: Vec<(usize, RowSample)>,
@@ -184,7 +181,7 @@ impl DryRun<'_> {
                 .samples
                 .extend(sketch.map(|sketch| (load.member, RowSample { count: report.counts.loaded, sketch }))),
             Err(halt) => {
-                let (outcome, reason) = failure_of(halt, self.bytes)?;
+                let (outcome, reason) = failure_of(halt, self.files)?;
                 (report.outcome, report.reason) = (outcome, Some(reason));
             }
         }

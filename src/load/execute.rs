@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use super::decide::{Decision, Step};
-use super::dropped_file::DroppedFile;
+use super::dropped_file::DroppedFiles;
 use super::halt::Halt;
 use super::transaction::{Context, Transaction};
 use super::verdict;
@@ -18,7 +18,7 @@ pub type Spares<'a> = &'a (dyn Fn() -> Option<(Lease, Session)> + Sync);
 pub struct Execution<'a> {
     pub context: Context<'a>,
     pub folder: &'a WorkFolder<'a>,
-    pub file: &'a DroppedFile,
+    pub file: &'a DroppedFiles,
     pub spares: Spares<'a>,
     /// Takes the delivery's lock again, after a commit has freed it.
     pub relock: &'a (dyn Fn(&mut Session) -> Result<(), Halt> + Sync),
@@ -132,7 +132,7 @@ impl Execution<'_> {
             verdict::commit(&transaction.logs.pending, subject, Some(self.file), session)
         };
         let result = work(&mut transaction, session).and_then(|()| commit(&mut transaction, session)).or_else(|halt| {
-            transaction.roll_back(&halt.clone().into_failure(Some(&self.file.bytes))?, session);
+            transaction.roll_back(&halt.clone().into_failure(Some(self.file))?, session);
             transaction.record_unloaded(&delivery.plan.ledger, delivery.id, self.context.committed, session)?;
             // With no member's row to carry it, the failure must be the delivery's.
             let is_carried = transaction.members.iter().any(|member| member.outcome != Outcome::Duplicate);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::config::{Expression, Feed, OnResend};
 use crate::ledger::{Entry, Latest, Load, Placement, Retry, shape_key};
-use crate::model::{DeliveryId, ForeignKey, Name, Shape, Sketch, TableName};
+use crate::model::{DeliveryId, ForeignKey, Name, Position, Shape, Sketch, TableName};
 
 /// One `INTO TABLE` clause, or a header load's table.
 #[derive(Debug, Clone)]
@@ -22,7 +22,7 @@ pub struct Target {
 #[derive(Debug, Clone)]
 pub struct Survey {
     pub delivery: DeliveryId,
-    /// The dropped file's name.
+    /// The dropped file's path below the inbox, or that of a set's first.
     pub file: String,
     pub source: Option<String>,
     /// Those that are still to be loaded, parents before children.
@@ -36,6 +36,8 @@ pub struct Member {
     pub rule: usize,
     pub name: String,
     pub path: String,
+    /// The path below the inbox of the dropped file that it came in.
+    pub file: String,
     pub sender: Option<String>,
     pub hash: String,
     pub lob_hash: Option<String>,
@@ -72,6 +74,8 @@ pub struct Known {
     pub foreign_keys: Vec<ForeignKey>,
     /// A member's number, with the index of a load of its name whose whole file it starts with.
     pub beginnings: HashSet<(u32, usize)>,
+    /// In a feed with an order for each sender: the sender's delivery that is furthest in it, of those that have loaded.
+    pub furthest: Option<(DeliveryId, Position)>,
     /// Only for a feed with its own SQL.
     pub latest: Option<Latest>,
     /// For a retry in such a feed: a later delivery that has loaded.
@@ -120,6 +124,10 @@ impl Member {
         self.targets.iter().any(|target| target.place.table == *table)
     }
 
+    pub fn own_values(&self, feed: &Feed) -> Option<Vec<String>> {
+        self.values_from_names(feed, &self.file, &self.name)
+    }
+
     /// The values that this member's load entry would take from these names. Earlier loads are judged by today's
     /// settings too, so that changing `set` does not make an old file look new. `None` if a name no longer fits its pattern.
     pub fn values_from_names(&self, feed: &Feed, file: &str, name: &str) -> Option<Vec<String>> {
@@ -139,13 +147,7 @@ impl Survey {
     pub fn identities(&self, feed: &Feed) -> Vec<impl std::hash::Hash + Eq + use<>> {
         let (mut copies, mut identities) = (HashMap::<_, usize>::new(), Vec::new());
         for member @ Member { sender, name, hash, lob_hash, .. } in &self.members {
-            let identity = (
-                sender.clone(),
-                name.clone(),
-                hash.clone(),
-                lob_hash.clone(),
-                member.values_from_names(feed, &self.file, name),
-            );
+            let identity = (sender.clone(), name.clone(), hash.clone(), lob_hash.clone(), member.own_values(feed));
             // Within one delivery, such members are different files.
             let copy = copies.entry(identity.clone()).or_default();
             *copy += 1;

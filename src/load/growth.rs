@@ -1,6 +1,7 @@
 //! Keeps an eye on archived text and gzip. A stalled writer goes on writing into a file that has been moved,
 //! and an NFS client may still find it by its old name.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -10,9 +11,9 @@ use super::plan::FeedPlan;
 use super::verdict::filed_path;
 use crate::config::Feed;
 use crate::db::Session;
-use crate::inbox::{self, Patience, Settling, Stamp, State, Waiting};
+use crate::inbox::{self, Patience, Settling, Stamp, State, Waiting, WorkFolder};
 use crate::ledger::Filter;
-use crate::model::{DeliveryId, Fault, Outcome, Report, Result};
+use crate::model::{DeliveryId, Outcome, Report, Result, name_text};
 use crate::read::unpack::why_incomplete;
 
 /// How many of the latest deliveries a new process takes up the watch on.
@@ -24,8 +25,8 @@ struct Archived {
     folder: PathBuf,
     file: String,
     size: u64,
-    /// As the first look found them.
-    found: Option<(PathBuf, Stamp)>,
+    /// Its files' paths below the folder, and their stamp together, as the first look found them.
+    found: Option<(Vec<OsString>, Stamp)>,
     at: Timestamp,
     next_look: Instant,
     /// Set once it has changed. It must then settle, as it did in the inbox.
@@ -38,10 +39,10 @@ pub struct GrowthWatch(Vec<Archived>);
 
 impl GrowthWatch {
     /// A file in the error folder is not watched: people mend it there.
-    pub fn add(&mut self, report: &Report, folder: &Path) {
+    pub fn add(&mut self, feed: &Feed, report: &Report, folder: &Path) {
         let is_archived = matches!(report.outcome, Outcome::Loaded | Outcome::Duplicate);
-        if let Some(at) = report.finished_at.filter(|_| is_archived && !report.grew && !inbox::can_detach(&report.file))
-        {
+        let may_grow = !inbox::can_detach(&report.file) || feed.group_by.is_some();
+        if let Some(at) = report.finished_at.filter(|_| is_archived && !report.grew && may_grow) {
             let (id, folder, file) = (report.delivery.clone(), folder.to_owned(), report.file.clone());
             self.0.push(Archived {
                 id,
@@ -60,6 +61,11 @@ impl GrowthWatch {
         self.0.is_empty()
     }
 
+    /// When it next wants to look at a file.
+    pub fn next_look(&self) -> Option<Instant> {
+        self.0.iter().map(|archived| archived.next_look).min()
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.0.extend(other.0);
     }
@@ -68,7 +74,7 @@ impl GrowthWatch {
     pub fn resumed(plan: &FeedPlan, session: &mut Session) -> Result<Self> {
         let (mut watch, filter) = (Self::default(), Filter { feeds: vec![&plan.feed.name], ..Filter::default() });
         for entry in plan.ledger.deliveries(session, &filter, RESUMED)? {
-            filed_path(&plan.feed, &entry).inspect(|folder| watch.add(&entry.report, folder));
+            filed_path(&plan.feed, &entry).inspect(|folder| watch.add(&plan.feed, &entry.report, folder));
         }
         watch.0.retain(|archived| archived.age() < plan.feed.give_up_after);
         Ok(watch)
@@ -108,26 +114,33 @@ impl Archived {
 
     /// `None` while the file is as it was loaded, or is not there.
     fn look(&mut self, feed: &Feed, now: Instant) -> Result<Option<State>> {
-        let path = self
-            .found
-            .as_ref()
-            .map_or_else(|| inbox::find_named(&self.folder, &self.file), |(path, _)| Ok(Some(path.clone())))?;
-        let Some(path) = path else { return Ok(None) };
-        let Some((bytes, stamp)) = inbox::open(&path)? else { return Ok(None) };
-        let first = self.found.get_or_insert_with(|| (path.clone(), stamp)).1;
+        let names = match &self.found {
+            Some((names, _)) => Some(names.clone()),
+            None => {
+                WorkFolder::at(feed, &self.id, self.folder.clone()).recorded_contents(&self.file)?.map(|it| it.files)
+            }
+        };
+        let names = names.unwrap_or_default();
+        let stamps =
+            names.iter().map(|name| inbox::stamp(&self.folder.join(name))).collect::<Result<Option<Vec<_>>>>()?;
+        let Some(stamp) = stamps.and_then(Stamp::of_all) else { return Ok(None) };
+        let first = self.found.get_or_insert_with(|| (names.clone(), stamp)).1;
         if self.change.is_none() && stamp.size == self.size && stamp.modified == first.modified {
             return Ok(None);
         }
         let change = self.change.get_or_insert_with(|| Settling::new(stamp, now));
-        let patience =
-            Patience { quiet_period: inbox::quiet_period(feed, &self.file), give_up_after: feed.give_up_after };
-        change.observe(stamp, now, patience, || {
-            let is_open = inbox::has_writer(&path).then_some("a writer still has it open");
-            Ok::<_, Fault>(
-                is_open
-                    .map_or_else(|| why_incomplete(&self.file, &bytes, feed.limits), |lack| Ok(Some(lack)))?
-                    .map(String::from),
-            )
+        let quiet_period =
+            names.iter().map(|name| inbox::quiet_period(feed, &name_text(name))).max().unwrap_or_default();
+        let lack = |name: &OsString| -> Result<Option<&str>> {
+            let path = self.folder.join(name);
+            match inbox::open(&path)? {
+                _ if inbox::has_writer(&path) => Ok(Some("a writer still has it open")),
+                Some((bytes, _)) => why_incomplete(&name_text(name), &bytes, feed.limits),
+                None => Ok(None),
+            }
+        };
+        change.observe(stamp, now, Patience { quiet_period, give_up_after: feed.give_up_after }, || {
+            names.iter().find_map(|name| lack(name).transpose()).transpose().map(|lack| lack.map(String::from))
         })?;
         Ok(Some(change.state.clone()))
     }

@@ -1,11 +1,11 @@
 //! Why an attempt does not go on.
 
 use super::decide::Hold;
-use crate::model::{Blame, Fault, Outcome};
-use crate::read::unpack::Bytes;
+use super::dropped_file::DroppedFiles;
+use crate::model::{Blame, Fault, Gap, Outcome};
 
 /// Nothing is wrong, and there is no verdict yet.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Postponed {
     /// The file changed before the claim, or another replica has dealt with it.
     Gone,
@@ -15,6 +15,10 @@ pub enum Postponed {
     Unsettled,
     /// The process has died on it before, so it must run with no other load beside it.
     MustRunAlone,
+    /// The feed is paused, or outside its window.
+    Suspended,
+    /// An earlier number of its sequence has not loaded. That is nobody's problem if an earlier file is waiting too.
+    Gap { gap: Box<Gap>, has_earlier_file: bool },
 }
 
 #[derive(Debug, Clone)]
@@ -49,7 +53,7 @@ pub type Failure = (Outcome, String);
 
 impl Halt {
     /// The verdict, if the dropped file is the cause. Anything else is left for another try.
-    pub fn into_failure(self, file: Option<&Bytes>) -> Result<Failure, Self> {
+    pub fn into_failure(self, file: Option<&DroppedFiles>) -> Result<Failure, Self> {
         match self {
             Self::Held(hold) => Ok((Outcome::Held, hold.reason)),
             Self::Fault(fault) => match file.iter().fold(fault, |fault, file| file.true_cause(fault)) {

@@ -69,7 +69,13 @@ pub fn look_up(
     for key in BTreeSet::from_iter(watched.map(|member| member.shape_key(feed, survey.source.as_deref()))) {
         known.shapes.extend(ledger.last_shape(session, &key, &survey.delivery)?.map(|shape| (key, shape)));
     }
+    if let Some(position) = feed.position_of(&survey.file) {
+        known.furthest = ledger.furthest_loaded(session, &feed.name, position.sender.as_deref())?;
+    }
     known.loads = merged(loads);
+    for load in known.loads.iter_mut().filter(|load| load.sender.is_none() && load.feed == feed.name) {
+        load.sender = feed.sender_of(&load.file);
+    }
     known.loads.iter_mut().for_each(|load| add_partitions(plan, fitted, load));
     Ok(known)
 }
@@ -77,8 +83,10 @@ pub fn look_up(
 fn search_for(feed: &Feed, survey: &Survey, intent: Intent) -> Search {
     let mut search = Search::default();
     let needs_every_version = intent.replaces || matches!(feed.on_resend, Some(OnResend::Replace | OnResend::Reject));
-    for member in &survey.members {
-        let (sender, hash) = (member.sender.as_deref(), member.hash.as_str());
+    // Loads from before name_pattern had a group called sender were recorded with none.
+    let unnamed = survey.members.iter().filter(|_| feed.names_senders()).map(|member| (member, None));
+    for (member, sender) in survey.members.iter().map(|member| (member, member.sender.as_deref())).chain(unnamed) {
+        let hash = member.hash.as_str();
         if feed.on_duplicate != Some(OnDuplicate::Load) || intent.adopts {
             search.data_keys.extend([
                 content_key(sender, hash),

@@ -1,15 +1,16 @@
 //! Whether a feed may start a load just now.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::plan::{FeedPlan, Fitted};
 use crate::config::Feed;
 use crate::db::Session;
 use crate::ledger::Ledger;
-use crate::model::{Result, Suspension};
+use crate::model::{Blame, Result, Suspension};
 
 /// What an agent knows of pauses is at most this old when it starts a load. Asking for each load would cost a round trip.
 pub const PAUSE_NOTICE: Duration = Duration::from_secs(1);
@@ -31,6 +32,26 @@ impl Pauses {
             }
         }
         Ok(())
+    }
+
+    /// Makes the feed ready for loading. `None` if it is suspended, when its tables need not be in order.
+    pub fn admit(&self, plan: &FeedPlan, session: &mut Session) -> Result<Option<Arc<Fitted>>> {
+        let fitted = match plan.prepare(session) {
+            Err(fault) if fault.blame == Blame::Passing => return Err(fault),
+            fitted => fitted,
+        };
+        let refreshed = self.refresh(&plan.ledger, session);
+        if self.suspension(&plan.feed).is_some() {
+            Ok(None)
+        } else {
+            fitted.and_then(|it| refreshed.map(|()| Some(it)))
+        }
+    }
+
+    /// The pauses as they were last read.
+    pub fn all(&self) -> HashMap<String, Suspension> {
+        let known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        known.as_ref().map(|(_, pauses)| pauses.clone()).unwrap_or_default()
     }
 
     /// By the pauses as they were last read, and by the feed's window.

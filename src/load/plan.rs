@@ -8,7 +8,8 @@ use super::attempt_count::AttemptCount;
 use super::facts::Target;
 use super::hooks;
 use crate::config::{
-    Database, Expression, Feed, Method, OnResend, Order, Positions, RecordFormat, Rule, SameContent, Transaction,
+    Database, ErrorLimit, Expression, Feed, Method, OnResend, Order, Positions, RecordFormat, Rule, SameContent,
+    Transaction,
 };
 use crate::control::{ControlFile, Options, describe};
 use crate::db::Session;
@@ -88,7 +89,7 @@ impl FeedPlan {
         };
         let replaces = plan.empties_tables();
         plan.is_serial = replaces
-            || feed.order == Order::Name
+            || feed.order != Order::Mtime
             || matches!(feed.on_resend, Some(OnResend::Replace | OnResend::Reject))
             || plan.numbers_on();
 
@@ -167,7 +168,7 @@ impl FeedPlan {
     pub fn error_limit(&self, rule: usize) -> u64 {
         let by_control =
             self.controls[rule].as_ref().map(|control| control.options.errors.unwrap_or(Options::DEFAULT_ERRORS));
-        self.feed.rules[rule].errors.or(by_control).unwrap_or(0)
+        self.feed.rules[rule].errors.map(ErrorLimit::records).or(by_control).unwrap_or(0)
     }
 
     /// Fits each load entry to its tables as they are now, and changes nothing.

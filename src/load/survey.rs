@@ -87,6 +87,7 @@ impl<'a> Examination<'a> {
                 rule: part.rule,
                 name: part.member.name().to_owned(),
                 path: part.member.full_path(),
+                file: part.file.clone(),
                 sender: part.member.sender.clone(),
                 hash: examined.content.hash.clone(),
                 lob_hash: examined.lob_hash.clone(),

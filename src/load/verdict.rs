@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 use super::announce::announce_verdict;
-use super::dropped_file::DroppedFile;
+use super::dropped_file::DroppedFiles;
 use super::halt::{Failure, Halt, Postponed};
 use super::hooks::blame_statement;
 use super::plan::FeedPlan;
 use super::transaction::Transaction;
 use crate::config::{Feed, OnResend};
 use crate::db::Session;
-use crate::inbox::{PendingReports, ReportNames, WorkFolder, date_folder, safe_name};
+use crate::inbox::{Contents, PendingReports, ReportNames, WorkFolder, date_folder, safe_name};
 use crate::ledger::Entry;
 use crate::model::{Fault, LoadMode, MemberReport, Outcome, Report, Result, VERSION, failpoint};
 
@@ -87,7 +87,7 @@ pub fn commit_verdict(
     entry: &mut Entry,
     transaction: &mut Transaction,
     failure: Option<Failure>,
-    file: Option<&DroppedFile>,
+    file: Option<&DroppedFiles>,
     session: &mut Session,
 ) -> Result<(), Halt> {
     let mut members = [transaction.members.clone(), std::mem::take(&mut entry.report.members)].concat();
@@ -100,7 +100,7 @@ pub fn commit_verdict(
         0 => (outcome, reason),
         _ => (outcome, format!("{reason} (the {kept} records that it had loaded before stay in the tables)")),
     });
-    entry.report.bytes = file.map_or(entry.report.bytes, |file| file.bytes.len());
+    entry.report.bytes = file.map_or(entry.report.bytes, DroppedFiles::size);
     conclude(plan, entry, members, failure);
 
     transaction.logs.end(&transaction.members)?;
@@ -112,9 +112,17 @@ pub fn commit_verdict(
     commit(pending, &entry.report.file, file, session)
 }
 
+/// The delivery's folder and dropped files, if they are where it was filed.
+pub fn filed_files<'a>(feed: &'a Feed, entry: &Entry) -> Result<Option<(WorkFolder<'a>, Contents)>> {
+    let Some(path) = filed_path(feed, entry) else { return Ok(None) };
+    let folder = WorkFolder::at(feed, &entry.report.delivery, path);
+    Ok(folder.recorded_contents(&entry.report.file)?.map(|contents| (folder, contents)))
+}
+
 /// Fails a delivery that has no verdict, unread, and files it. The session has its lock.
 pub fn set_aside(plan: &FeedPlan, entry: &mut Entry, reason: String, session: &mut Session) -> Result<()> {
     let folder = WorkFolder::new(&plan.feed, &entry.report.delivery);
+    folder.finish_claim()?;
     let tokens = plan.ledger.add_members(session, &mut entry.report)?;
     match commit_verdict(plan, entry, &mut Transaction::new(&folder), Some((Outcome::Failed, reason)), None, session) {
         Err(Halt::Fault(fault)) => Err(fault),
@@ -126,12 +134,12 @@ pub fn set_aside(plan: &FeedPlan, entry: &mut Entry, reason: String, session: &m
 pub fn commit(
     pending: &PendingReports,
     subject: &str,
-    file: Option<&DroppedFile>,
+    file: Option<&DroppedFiles>,
     session: &mut Session,
 ) -> Result<(), Halt> {
     pending.sync()?;
     failpoint("reports_synced", subject);
-    if !file.map_or(Ok(true), DroppedFile::is_unchanged)? {
+    if !file.map_or(Ok(true), DroppedFiles::are_unchanged)? {
         return Err(Postponed::Unsettled.into());
     }
     // From here on only the ledger can say whether these reports are the ones.

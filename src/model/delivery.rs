@@ -168,6 +168,9 @@ pub struct MemberReport {
     /// Its name with the folders and inner archives that it came in. Version 0.1.0 did not record this.
     #[serde(default)]
     pub path: Option<String>,
+    /// In a set, the dropped file that it came in, if the delivery is not named after that one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     pub sender: Option<String>,
     pub bytes: u64,
     /// BLAKE3 of the unpacked content.

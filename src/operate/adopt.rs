@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Books;
 use crate::config::Feed;
 use crate::inbox;
-use crate::load::{FeedPlan, Fitted, Intent, Survey, count_by, record_adopted, rehearse};
+use crate::load::{FeedPlan, Fitted, Intent, Survey, count_by, record_adopted, rehearse_set};
 use crate::model::{DeliveryId, Fault, MemberReport, Name, Outcome, Report, Result, TableName};
 
 #[derive(Debug, Serialize)]
@@ -74,8 +74,8 @@ impl Books<'_> {
         }
         let (mut files, mut seen) = (Vec::new(), HashSet::new());
         let (ledger, intent) = (self.has_ledger.then_some(&self.ledger), Intent { adopts: true, ..Intent::default() });
-        for path in paths {
-            let rehearsal = rehearse(&plan, &fitted, &path, ledger, intent, self.session)?;
+        for mut paths in inbox::group_paths(feed, paths) {
+            let rehearsal = rehearse_set(&plan, &fitted, &paths, ledger, intent, self.session)?;
             let mut report = rehearsal.report;
             let survey = rehearsal.survey.filter(|survey| survey.members.len() == report.members.len());
             report.outcome = if survey.is_some() { Outcome::Duplicate } else { Outcome::Failed };
@@ -84,7 +84,7 @@ impl Books<'_> {
             report.members.retain(|member| {
                 members.next().is_some_and(|identity| member.outcome != Outcome::Duplicate && seen.insert(identity))
             });
-            files.push((path, report, survey));
+            files.push((paths.swap_remove(0), report, survey));
         }
 
         let mut tallies = self.tally(files.iter().flat_map(|(_, report, _)| &report.members))?;

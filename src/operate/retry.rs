@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::Books;
 use crate::db::Session;
-use crate::inbox::{self, ReportNames, WorkFolder};
+use crate::inbox::{ReportNames, WorkFolder};
 use crate::ledger::{Entry, Locked, Retry};
-use crate::load::{Decision, FeedPlan, Fitted, filed_path, foresee, raise, rewrite_report};
+use crate::load::{Decision, DroppedFiles, FeedPlan, Fitted, filed_files, foresee, raise, rewrite_report};
 use crate::model::{AlertKind, Blame, DeliveryId, Fault, Outcome, Report, Result, failpoint};
 
 /// What a person says along with a retry.
@@ -30,9 +30,10 @@ fn can_be_retried(outcome: Outcome) -> bool {
     outcome.goes_to_error() || outcome == Outcome::Undone
 }
 
-/// The delivery's dropped file, if it is where it was filed.
-fn filed_file(plan: &FeedPlan, entry: &Entry) -> Result<Option<PathBuf>> {
-    filed_path(&plan.feed, entry).map_or(Ok(None), |folder| inbox::find_named(&folder, &entry.report.file))
+/// The delivery's folder and its dropped files, if they are where it was filed.
+fn open_filed(plan: &FeedPlan, entry: &Entry) -> Result<Option<(PathBuf, DroppedFiles)>> {
+    let Some((folder, contents)) = filed_files(&plan.feed, entry)? else { return Ok(None) };
+    Ok(DroppedFiles::in_folder(&plan.feed, &folder, &contents.files)?.map(|files| (folder.path, files)))
 }
 
 /// `None` if the file cannot be read, which its load would show.
@@ -40,10 +41,10 @@ fn decision_for(
     plan: &FeedPlan,
     fitted: &Fitted,
     entry: &Entry,
-    file: &Path,
+    files: &DroppedFiles,
     session: &mut Session,
 ) -> Result<Option<Decision>> {
-    match foresee(plan, fitted, entry, file, session) {
+    match foresee(plan, fitted, entry, files, session) {
         Err(fault) if fault.blame == Blame::Delivery => Ok(None),
         decision => decision.map(Some),
     }
@@ -53,7 +54,7 @@ fn decision_for(
 fn requeue(
     plan: &FeedPlan,
     entry: &Entry,
-    file: &Path,
+    folder: &Path,
     (action, detail): (&str, &str),
     session: &mut Session,
 ) -> Result<()> {
@@ -62,7 +63,7 @@ fn requeue(
     plan.ledger.record_action(session, id, action, detail)?;
     let unloaded = entry.report.members.iter().filter(|member| !member.outcome.was_loaded());
     let stale_reports = Vec::from_iter(unloaded.flat_map(|member| ReportNames::files_of(&member.report_name)));
-    WorkFolder::new(&plan.feed, id).take_back(file.parent().unwrap_or(file), &stale_reports)?;
+    WorkFolder::new(&plan.feed, id).take_back(folder, &stale_reports)?;
     session.commit()
 }
 
@@ -77,16 +78,19 @@ impl Books<'_> {
                 return Err(Fault::setup(format!("it is {outcome}: only a failed, held or undone one can be retried")));
             }
             let plan = FeedPlan::new(feed, &books.config.database)?;
-            let file = filed_file(&plan, &entry)?.ok_or_else(|| {
+            let (folder, contents) = filed_files(feed, &entry)?.ok_or_else(|| {
                 Fault::setup("its file is not in the archive or error folder: drop it into the inbox")
             })?;
             (entry.forced, entry.retry) =
                 (options.forces, Some(if options.replaces { Retry::Replace } else { Retry::Again }));
 
             // The agent would hold it too, but this way the person hears of it at once.
-            if !options.forces && plan.may_replace_rows(options.replaces) {
+            if !options.forces
+                && (plan.may_replace_rows(options.replaces) || feed.position_of(&entry.report.file).is_some())
+                && let Ok(Some(files)) = DroppedFiles::in_folder(feed, &folder, &contents.files)
+            {
                 let fitted = plan.fit(books.session)?;
-                match decision_for(&plan, &fitted, &entry, &file, books.session)? {
+                match decision_for(&plan, &fitted, &entry, &files, books.session)? {
                     Some(Decision::Hold(hold)) if hold.is_older => return Err(Fault::setup(hold.reason)),
                     _ => {}
                 }
@@ -99,7 +103,7 @@ impl Books<'_> {
             let was = entry.report.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
             let detail = String::from_iter(given.into_iter().flatten().flat_map(|part| [part, "; "]))
                 + &format!("it was {outcome}{was}");
-            requeue(&plan, &entry, &file, ("retry", &detail), books.session)?;
+            requeue(&plan, &entry, &folder.path, ("retry", &detail), books.session)?;
             Ok(entry.report)
         })
     }
@@ -116,31 +120,33 @@ pub fn mend_growth(plan: &FeedPlan, fitted: &Fitted, id: &DeliveryId, session: &
         }
         _ => return Ok(None).inspect(|_| session.rollback()),
     };
-    let Some((file, stamp)) =
-        filed_file(plan, &entry)?.and_then(|file| Some((file.clone(), inbox::stamp(&file).ok()??)))
-    else {
+    let Ok(Some((folder, files))) = open_filed(plan, &entry) else {
         return Ok(None).inspect(|_| session.rollback());
     };
     plan.ledger.add_members(session, &mut entry.report)?;
     let loaded_size = entry.report.bytes;
     let mut again = Entry { retry: Some(Retry::Again), ..entry.clone() };
     // What a person allowed was for the file as it was then.
-    (again.report.bytes, again.forced) = (stamp.size, false);
+    (again.report.bytes, again.forced) = (files.size(), false);
 
     // A duplicate has no rows of its own to mend, so it is judged afresh like any new file.
-    let decision = decision_for(plan, fitted, &again, &file, session)?;
+    let decision = decision_for(plan, fitted, &again, &files, session)?;
+    // NFS keeps a hidden name for a file that is open while its folder moves.
+    drop(files);
     let is_mendable = match decision {
-        Some(Decision::Duplicate(_)) if stamp.size == loaded_size => return Ok(None).inspect(|_| session.rollback()),
+        Some(Decision::Duplicate(_)) if again.report.bytes == loaded_size => {
+            return Ok(None).inspect(|_| session.rollback());
+        }
         Some(Decision::Load(_) | Decision::Duplicate(_)) => true,
         Some(Decision::Hold(_)) | None => entry.report.outcome == Outcome::Duplicate,
     };
     if is_mendable {
         let detail = format!(
             "the file went from {loaded_size} to {} bytes after its verdict, so it was queued again",
-            stamp.size
+            again.report.bytes
         );
         failpoint("growth_reported", &entry.report.file);
-        requeue(plan, &again, &file, ("grew", &detail), session)?;
+        requeue(plan, &again, &folder, ("grew", &detail), session)?;
     } else {
         let why = match decision {
             Some(Decision::Hold(hold)) => hold.reason,

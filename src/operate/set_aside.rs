@@ -35,12 +35,18 @@ impl<'a> Books<'a> {
         let (wanted, mut found) = (text.split('/').find_map(DeliveryId::ending), Vec::new());
         for feed in &self.config.feeds {
             for id in inbox::work_ids(feed)? {
-                let file = WorkFolder::new(feed, &id).dropped_file(Some(text))?.map(|name| name_text(&name));
+                let folder = WorkFolder::new(feed, &id);
+                let file = folder.contents(Some(text))?.files.first().map(|name| name_text(name));
+                if file.is_none() || folder.owner()?.is_some_and(|owner| owner != feed.name) {
+                    continue;
+                }
                 found.extend(
                     file.filter(|file| file == text || wanted.as_ref() == Some(&id)).map(|file| (feed, id, file)),
                 );
             }
         }
+        // Feeds that share an inbox all see a claim that has no note.
+        found.dedup_by(|a, b| a.1 == b.1);
         match &found[..] {
             [only] => Ok(only.clone()),
             [] => Err(Fault::setup(format!(

@@ -117,7 +117,7 @@ fn write_zip(folder: &Path, zip: &Zip) -> PathBuf {
 /// The file as the scanner gives it once it has settled.
 fn arrival(path: &Path) -> Arrival {
     let stamp = inbox::stamp(path).unwrap().unwrap();
-    Arrival { name: path.file_name().unwrap().to_owned(), stamp, first_seen: Instant::now(), given_up: None }
+    Arrival::of(vec![(path.file_name().unwrap().to_owned(), stamp)], Instant::now()).unwrap()
 }
 
 fn answer_for(outcome: Outcome) -> Answer {
@@ -160,8 +160,13 @@ impl Site {
         let mut ticket =
             Ticket { id, arrival: is_new.then(|| arrival(file)), claims: is_new, is_alone: true, paused_at: None };
         loop {
-            let attempt =
-                Attempt { plan: &self.plans[feed], ticket: &ticket, spares: &|| None, connector: &self.connector };
+            let attempt = Attempt {
+                plan: &self.plans[feed],
+                ticket: &ticket,
+                spares: &|| None,
+                connector: &self.connector,
+                pauses: &Default::default(),
+            };
             match attempt.run(&mut self.session) {
                 Ending::Filed { report, path } => {
                     self.deliveries[delivery].1 = path;

@@ -2,7 +2,7 @@
 
 use crate::ledger::{Load, Share};
 use crate::load::facts::{Case, Member};
-use crate::model::{DeliveryId, Name, TableName};
+use crate::model::{DeliveryId, Name, Position, TableName};
 
 /// Why a load with a member's name may be of another file all the same.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -179,6 +179,19 @@ impl Hold {
 
     pub(super) fn older_under_own_sql(case: Case, later: &DeliveryId) -> Self {
         Self::older_than(case, &format!("the feed's own SQL might replace the rows of the later delivery {later}"))
+    }
+
+    pub(super) fn late(case: Case, own: &Position, furthest: &Position, later: &DeliveryId) -> Self {
+        let (own_value, furthest) = (&own.value, &furthest.value);
+        let seen =
+            format!("it is {own_value} in the order, and delivery {later} has loaded {furthest}, which comes after it");
+        let sender = if own.sender.is_some() { " --sender SENDER" } else { "" };
+        let restart = format!(
+            "If its sender has started counting anew, run `dropload restart-order {}{sender} --reason TEXT` and {}",
+            case.feed.name,
+            retry(case, "")
+        );
+        Self { is_older: true, ..Self::new(case, None, &seen, &[force(case, "load it all the same"), restart]) }
     }
 
     fn older_than(case: Case, seen: &str) -> Self {

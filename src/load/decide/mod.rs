@@ -49,6 +49,7 @@ fn plan(case: Case) -> Result<Decision, Hold> {
     if loads.is_empty() {
         return Ok(Decision::Duplicate(skips));
     }
+    check_order(case)?;
     // `rows_below` is about all the members together.
     if !case.feed.commits_by_member() || case.feed.hold_if.rows_below > 0 || !deletes.are_independent() {
         return Ok(Decision::Load(vec![Step { deletions: deletes.all(), loads, skips }]));
@@ -80,6 +81,18 @@ fn repeat_of_latest(case: Case, relatives: &Relatives) -> Option<Vec<Skip>> {
     };
     let count = case.survey.members.len();
     (0..count).map(skip).collect::<Option<_>>().filter(|_| latest.members == count)
+}
+
+/// A file that has grown keeps the place that it had when it first loaded.
+fn check_order(case: Case) -> Result<(), Hold> {
+    let Case { feed, survey, known, intent } = case;
+    let is_exempt = intent.forces || intent.adopts || survey.members.iter().any(|member| member.growth.is_some());
+    match (feed.position_of(&survey.file), &known.furthest) {
+        (Some(own), Some((id, furthest))) if own.rank() < furthest.rank() && !is_exempt => {
+            Err(Hold::late(case, &own, furthest, id))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_under_own_sql(case: Case, relatives: &Relatives) -> Result<(), Hold> {
@@ -131,10 +144,10 @@ impl<'a> Judge<'a> {
         }
         let fills = Vec::from_iter(keepers.iter().map(Option::is_none));
 
-        let values = member.values_from_names(feed, &survey.file, &member.name);
+        let values = member.own_values(feed);
         let content = (member.sender.as_deref(), member.hash.as_str(), member.lob_hash.as_deref(), values);
         let sibling = self.contents.insert(content, member).filter(|_| !self.loads_duplicates);
-        if sibling.is_some_and(|sibling| sibling.path == member.path) {
+        if sibling.is_some_and(|sibling| (&sibling.file, &sibling.path) == (&member.file, &member.path)) {
             return Ok(Err(Skip { member: index, twin: survey.delivery.clone() }));
         }
 

@@ -131,18 +131,18 @@ impl<'a> Relatives<'a> {
     pub fn with_same_content(&self, member: usize) -> impl Iterator<Item = usize> {
         let (case, member) = (self.case, &self.case.survey.members[member]);
         let by_values = &self.by_content[&(member.rule, member.sender.as_deref(), member.hash.as_str())];
-        let values = [member.values_from_names(case.feed, &case.survey.file, &member.name), None];
+        let values = [member.own_values(case.feed), None];
         let loads = values.map(|values| by_values.get(&values)).into_iter().flatten().flatten().copied();
         loads.filter(move |index| likeness(case, member, &case.known.loads[*index]) != Likeness::Different)
     }
 
     /// Rows with other values from their names are other rows, so those loads are left out.
     pub fn versions_to_compare(&self, index: usize, stays: impl Fn(usize) -> bool) -> Vec<EarlierVersion> {
-        let (Case { feed, survey, .. }, member) = (self.case, &self.case.survey.members[index]);
+        let (feed, member) = (self.case.feed, &self.case.survey.members[index]);
         if !feed.looks_for_corrections() {
             return Vec::new();
         }
-        let own_values = member.values_from_names(feed, &survey.file, &member.name);
+        let own_values = member.own_values(feed);
         let version = |Relative { load, index, .. }: &Relative| {
             let values = member.values_from_names(feed, &load.file, &load.name);
             let sketch = load.sketch.clone().filter(|_| stays(*index) && (values.is_none() || values == own_values))?;
@@ -210,10 +210,9 @@ fn likeness(case: Case, member: &Member, load: &Load) -> Likeness {
     if member.hash != load.hash {
         return Likeness::Different;
     }
-    let values = |file, name| member.values_from_names(case.feed, file, name);
     let parts = [
         compare(member.lob_hash.as_ref(), load.lob_hash.as_ref()),
-        compare(values(&case.survey.file, &member.name), values(&load.file, &load.name)),
+        compare(member.own_values(case.feed), member.values_from_names(case.feed, &load.file, &load.name)),
     ];
     [Likeness::Different, Likeness::Unsure].into_iter().find(|worst| parts.contains(worst)).unwrap_or(Likeness::Same)
 }

@@ -7,10 +7,10 @@ use super::Verification;
 use crate::config::Feed;
 use crate::inbox::{self, ReportNames, WorkFolder};
 use crate::ledger::{Entry, Filter};
-use crate::load::filed_path;
+use crate::load::{DroppedFiles, filed_files, filed_path};
 use crate::model::{Fault, Outcome, Report, Result};
 use crate::operate::Books;
-use crate::read::unpack::{self, Bytes, MailRules, Unpacking};
+use crate::read::unpack::{self, MailRules, Unpacking};
 
 const PAGE: usize = 1000;
 
@@ -68,7 +68,7 @@ impl Books<'_> {
             None => {}
             Some(folder) if folder.exists() => {
                 self.ledger.add_members(self.session, &mut entry.report)?;
-                let differences = compare(feed, &entry.report, &folder, reads_files);
+                let differences = compare(feed, &entry, &folder, reads_files);
                 differences.into_iter().for_each(|what| out.differ(Some(&id), format!("{file}: {what}")));
             }
             Some(_) if outcome.goes_to_error() && entry.report.counts.loaded == 0 => {
@@ -81,8 +81,8 @@ impl Books<'_> {
 }
 
 /// How a filed folder differs from its ledger rows.
-fn compare(feed: &Feed, ledger: &Report, folder: &Path, reads_files: bool) -> Vec<String> {
-    let mut differences = Vec::new();
+fn compare(feed: &Feed, entry: &Entry, folder: &Path, reads_files: bool) -> Vec<String> {
+    let (ledger, mut differences) = (&entry.report, Vec::new());
     let report_file = ReportNames::report_file(&ledger.file);
     match std::fs::read(folder.join(report_file)).ok().and_then(|text| serde_json::from_slice::<Report>(&text).ok()) {
         None => differences.push(format!("{report_file} is missing or cannot be read")),
@@ -104,35 +104,36 @@ fn compare(feed: &Feed, ledger: &Report, folder: &Path, reads_files: bool) -> Ve
         differences
             .extend(expected.filter(|name| !folder.join(name).exists()).map(|name| format!("{name} is missing")));
     }
-    let file = inbox::find_named(folder, &ledger.file).ok().flatten().map(|path| Bytes::open(&path));
-    match file {
+    let filed = filed_files(feed, entry).ok().flatten();
+    match filed.and_then(|(folder, contents)| DroppedFiles::in_folder(feed, &folder, &contents.files).transpose()) {
         None => differences.push(format!("the file is missing from {}", folder.display())),
         Some(Err(error)) => differences.push(format!("the file cannot be read: {error}")),
         // Someone may be mending it for a retry.
         Some(Ok(_))
             if ledger.members.iter().all(|member| !member.outcome.was_loaded())
                 && (ledger.outcome.goes_to_error() || ledger.outcome == Outcome::Undone) => {}
-        Some(Ok(bytes)) if bytes.len() != ledger.bytes => {
+        Some(Ok(files)) if files.size() != ledger.bytes => {
             differences.push(format!(
                 "the file has {} bytes, and had {} when it was loaded",
-                bytes.len(),
+                files.size(),
                 ledger.bytes
             ));
         }
-        Some(Ok(bytes)) if reads_files => {
-            differences.extend(compare_content(feed, ledger, &bytes).err().map(|fault| fault.message))
+        Some(Ok(files)) if reads_files => {
+            differences.extend(compare_content(feed, ledger, &files).err().map(|fault| fault.message))
         }
         Some(Ok(_)) => {}
     }
     differences
 }
 
-fn compare_content(feed: &Feed, ledger: &Report, bytes: &Bytes) -> Result<()> {
+fn compare_content(feed: &Feed, ledger: &Report, files: &DroppedFiles) -> Result<()> {
     let wanted: Vec<_> = ledger.members.iter().filter(|member| !member.outcome.goes_to_error()).collect();
     let names: HashSet<&str> = wanted.iter().map(|member| member.name.as_str()).collect();
     let mut filed = HashSet::new();
     let unpacking = Unpacking { mail: MailRules::AdmitAll, ..Unpacking::for_feed(feed)? };
-    for member in unpack::members(&ledger.file, bytes, &unpacking)? {
+    let members = files.0.iter().map(|file| unpack::members(&file.name, &file.bytes, &unpacking));
+    for member in members.collect::<Result<Vec<_>>>()?.concat() {
         if names.contains(member.name()) {
             let mut content = member.examine(&|| Ok(()))?;
             // The rest of a file that grew may have failed, and then only its first part is loaded.

@@ -210,7 +210,7 @@ impl Format {
     }
 
     /// `.asc` stands for ASCII data as often as for armoured OpenPGP, so [`by_name`](Self::by_name) leaves it out.
-    pub(super) fn is_wrapper_name(name: &str) -> bool {
+    pub fn is_wrapper_name(name: &str) -> bool {
         matches!(Self::by_name(name), Self::Compressed(_) | Self::Pgp) || extension(name) == "asc"
     }
 

@@ -111,10 +111,23 @@ pub struct Member {
     budget: Arc<Budget>,
 }
 
-/// The data files of a dropped file, in the order that it holds them.
+/// One delivery's share of the limits on size and memory, which all its dropped files draw on.
+pub struct Allowance(Arc<Budget>);
+
+impl Allowance {
+    pub fn for_size(dropped_bytes: u64, limits: Limits) -> Self {
+        Self(Arc::new(Budget::new(dropped_bytes, limits)))
+    }
+}
+
+/// The data files of a dropped file, in the order that it holds them. `name` is its path below the inbox.
 pub fn members(name: &str, bytes: &Bytes, unpacking: &Unpacking) -> Result<Vec<Member>> {
-    let budget = Arc::new(Budget::new(bytes.len(), unpacking.limits));
-    let mut opener = Opener { unpacking, budget, members: Vec::new() };
+    members_within(name, bytes, unpacking, &Allowance::for_size(bytes.len(), unpacking.limits))
+}
+
+pub fn members_within(name: &str, bytes: &Bytes, unpacking: &Unpacking, allowance: &Allowance) -> Result<Vec<Member>> {
+    let subfolder = tidy(&name[..name.rfind('/').map_or(0, |slash| slash + 1)]);
+    let mut opener = Opener { unpacking, budget: allowance.0.clone(), subfolder, members: Vec::new() };
     let format = Format::of(name, &bytes.head()?);
     if !format.is_container() {
         opener.budget.spend(bytes.len())?;
@@ -148,6 +161,8 @@ struct Place {
 struct Opener<'a> {
     unpacking: &'a Unpacking,
     budget: Arc<Budget>,
+    /// The dropped file's folder below the inbox, with its slash. Its members count as being in that folder.
+    subfolder: String,
     members: Vec<Member>,
 }
 
@@ -188,8 +203,11 @@ impl Opener<'_> {
         let is_archive = matches!(format, Format::Zip | Format::Tar | Format::SevenZip);
         let is_wrapper = !is_archive && format != Format::Mail;
         // An attachment's name says no more about its members than the dropped file's does.
-        let archives =
-            if is_archive && place.is_in_archive { member.full_path() + "/" } else { member.archives.clone() };
+        let archives = match &member.archives {
+            _ if is_archive && place.is_in_archive => member.full_path() + "/",
+            outer if outer.is_empty() && !is_wrapper => self.subfolder.clone(),
+            outer => outer.clone(),
+        };
         for mut inner in self.open(&member, format, place).map_err(about_it)? {
             (inner.sender, inner.archives) = (member.sender.clone().or(inner.sender), archives.clone());
             inner.is_signed |= member.is_signed;
@@ -243,7 +261,7 @@ impl Opener<'_> {
     }
 }
 
-fn check_count(count: u64, limits: Limits) -> Result<()> {
+pub fn check_count(count: u64, limits: Limits) -> Result<()> {
     if count > limits.members {
         Err(Fault::delivery(format!("the delivery has more than limits.members, {} members", limits.members)))
     } else {

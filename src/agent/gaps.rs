@@ -1,0 +1,76 @@
+//! The gaps that a feed's attempts have met, so that the files behind one do not keep other senders' waiting.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::time::{Duration, Instant};
+
+use crate::config::Feed;
+use crate::inbox::Listing;
+use crate::model::{Gap, Report, name_text};
+
+/// Only the ledger shows that another replica has filled a gap, or that a person has passed over it.
+const LONGEST_BETWEEN_CHECKS: Duration = Duration::from_secs(5);
+
+struct Met {
+    gap: Gap,
+    /// An earlier file of its sender is waiting too, so it may be no gap at all.
+    has_earlier_file: bool,
+    since: Instant,
+    check_at: Instant,
+}
+
+/// By sender.
+#[derive(Default)]
+pub struct Gaps(BTreeMap<Option<String>, Met>);
+
+impl Gaps {
+    pub fn meet(&mut self, feed: &Feed, gap: Gap, has_earlier_file: bool) {
+        let since = self.0.get(&gap.sender).map_or_else(Instant::now, |met| met.since);
+        let check_at = Instant::now() + (since.elapsed() / 10).min(LONGEST_BETWEEN_CHECKS).max(feed.poll_interval);
+        self.0.insert(gap.sender.clone(), Met { gap, has_earlier_file, since, check_at });
+    }
+
+    /// A delivery has had its verdict, so its sender's files are to be tried again.
+    pub fn filed(&mut self, feed: &Feed, report: &Report) {
+        let Some(position) = feed.position_of(&report.file) else { return };
+        let Some(met) = self.0.get_mut(&position.sender) else { return };
+        met.check_at = Instant::now();
+        if !report.outcome.goes_to_error() && position.number() >= Some(met.gap.missing) {
+            self.0.remove(&position.sender);
+        }
+    }
+
+    /// Takes the deliveries behind a gap out of the listing, and forgets each gap that has none behind it any more.
+    /// Gives the time when the first is to be tried again.
+    pub fn hold_back(&mut self, feed: &Feed, listing: &mut Listing) -> Option<Instant> {
+        if self.0.is_empty() {
+            return None;
+        }
+        let number_of =
+            |name: &OsStr| feed.position_of(&name_text(name)).and_then(|it| Some((it.number()?, it.sender)));
+        let mut highest = BTreeMap::<Option<String>, u64>::new();
+        let names = listing.names.iter().chain(listing.work.iter().map(|work| &work.name));
+        for (number, sender) in names.filter_map(|name| number_of(name)) {
+            highest.entry(sender).and_modify(|highest| *highest = number.max(*highest)).or_insert(number);
+        }
+        self.0.retain(|sender, met| highest.get(sender).is_some_and(|highest| *highest > met.gap.missing));
+
+        let now = Instant::now();
+        let is_held = |name: &OsStr| {
+            let met = number_of(name).and_then(|(number, sender)| Some((number, self.0.get(&sender)?)));
+            met.is_some_and(|(number, met)| number >= met.gap.waiting && now < met.check_at)
+        };
+        listing.ready.retain(|arrival| !is_held(&arrival.name));
+        listing.work.retain(|work| !is_held(&work.name));
+        self.0.values().map(|met| met.check_at).filter(|check_at| now < *check_at).min()
+    }
+
+    /// Those that need a person.
+    pub fn open(&self) -> Vec<Gap> {
+        self.0.values().filter(|met| !met.has_earlier_file).map(|met| met.gap.clone()).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -1,0 +1,97 @@
+//! Whether a feed works, and how long it waits when it does not.
+
+use std::time::Instant;
+
+use super::backoff::Trouble;
+use super::queue::Pause;
+use crate::model::{Blame, Event, Events, Fault, Gap, Suspension};
+
+pub struct Health {
+    feed: String,
+    events: Events,
+    /// With loading, or with the upkeep.
+    pub trouble: Option<Trouble>,
+    pub scan_trouble: Option<Trouble>,
+    /// Whether the trouble is with one delivery, for all that is known.
+    pub is_delivery_suspect: bool,
+    /// When this process last committed rows for the feed.
+    pub last_loaded: Option<Instant>,
+    /// The rest is what the observers were last told.
+    is_working: bool,
+    pub suspension: Option<Suspension>,
+    gaps: Vec<Gap>,
+}
+
+impl Health {
+    pub fn new(feed: &str, events: Events) -> Self {
+        Self {
+            feed: feed.to_owned(),
+            events,
+            trouble: None,
+            scan_trouble: None,
+            is_delivery_suspect: false,
+            last_loaded: None,
+            is_working: false,
+            suspension: None,
+            gaps: Vec::new(),
+        }
+    }
+
+    pub fn pause(&self) -> Option<Pause> {
+        let pause = if self.is_delivery_suspect { Pause::ForADelivery } else { Pause::ForTheFeed };
+        self.trouble.as_ref().filter(|trouble| trouble.pauses()).map(|_| pause)
+    }
+
+    fn report(&mut self, fault: &Fault) {
+        let feed = self.feed.as_str();
+        self.is_working = false;
+        let pauses = fault.blame != Blame::Passing;
+        (self.events)(if pauses { Event::Paused { feed, fault } } else { Event::Retrying { feed, fault } });
+    }
+
+    /// While a feed is suspended its database may well be down, so that is not reported.
+    pub fn failed(&mut self, fault: Fault, is_reported: bool) {
+        if is_reported && self.suspension.is_none() {
+            self.report(&fault);
+        }
+        self.is_delivery_suspect = false;
+        self.trouble = Some(Trouble::after(self.trouble.as_ref(), fault));
+    }
+
+    pub fn scan_failed(&mut self, fault: Fault) {
+        self.report(&fault);
+        self.scan_trouble = Some(Trouble::after(self.scan_trouble.as_ref(), fault));
+    }
+
+    pub fn succeeded(&mut self) {
+        self.trouble = None;
+        self.report_working();
+    }
+
+    fn report_working(&mut self) {
+        if self.scan_trouble.is_none() && !std::mem::replace(&mut self.is_working, true) {
+            (self.events)(Event::Working { feed: &self.feed });
+        }
+    }
+
+    /// `true` if the feed's suspension has just ended.
+    pub fn note_suspension(&mut self, suspension: Option<Suspension>) -> bool {
+        if suspension == self.suspension {
+            return false;
+        }
+        self.suspension = suspension;
+        (self.events)(Event::Suspended { feed: &self.feed, suspension: self.suspension.as_ref() });
+        // A feed that starts out suspended is doing all that is asked of it.
+        if self.suspension.is_some() && self.trouble.is_none() {
+            self.report_working();
+        }
+        self.suspension.is_none()
+    }
+
+    pub fn note_gaps(&mut self, gaps: Vec<Gap>) {
+        if gaps != self.gaps {
+            self.gaps = gaps;
+            (self.events)(Event::Gaps { feed: &self.feed, gaps: &self.gaps });
+        }
+    }
+}

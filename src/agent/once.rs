@@ -1,0 +1,71 @@
+//! When `run --once` has done all that it can for a feed.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+use super::LeftWaiting;
+use super::backoff::Trouble;
+use super::feed::Scheduler;
+use crate::inbox::{Listing, Waiting};
+
+/// How long it waits out a passing fault, a busy delivery or a file that is not whole.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Once {
+    /// The files that were there at the start.
+    first_files: Option<HashSet<OsString>>,
+    waiting: Vec<Waiting>,
+    /// When a delivery last had its verdict.
+    pub last_progress: Instant,
+}
+
+impl Once {
+    pub fn new() -> Self {
+        Self { first_files: None, waiting: Vec::new(), last_progress: Instant::now() }
+    }
+
+    /// Leaves out the files that have come since the start.
+    pub fn narrow(&mut self, listing: &mut Listing) {
+        let first = self.first_files.get_or_insert_with(|| listing.names.clone());
+        listing.ready.retain(|arrival| arrival.files.iter().any(|(name, _)| first.contains(name)));
+        listing.waiting.retain(|waiting| waiting.is_claimed || first.contains(&waiting.name));
+        self.waiting.clone_from(&listing.waiting);
+    }
+
+    /// `Some` when the run is over for this feed.
+    pub fn what_is_left(&self, scheduler: &Scheduler) -> Option<LeftWaiting> {
+        let Scheduler { plan, queue, scans, upkeep, health, gaps, .. } = scheduler;
+        if queue.running() > 0 {
+            return None;
+        } else if health.suspension.is_some() {
+            return Some(Vec::new());
+        }
+        let (now, feed) = (Instant::now(), &plan.feed.name);
+        let is_worth_waiting_for = |waiting: &Waiting| waiting.lack.is_none() || waiting.until < now + PATIENCE;
+        let may_clear_the_feed = scheduler.may_try_the_next()
+            && health.scan_trouble.is_none()
+            && (scans.is_pending() || queue.has_claims() || self.waiting.iter().any(is_worth_waiting_for))
+            || health.is_delivery_suspect && health.last_loaded.is_some_and(|time| queue.has_suspect_from_before(time));
+        let ends_the_run = |trouble: &&Trouble| {
+            trouble.pauses() && !may_clear_the_feed || !trouble.pauses() && trouble.since.elapsed() > PATIENCE
+        };
+        let mut troubles = health.trouble.iter().chain(&health.scan_trouble);
+        if let Some(trouble) = troubles.clone().find(ends_the_run) {
+            return Some(vec![format!("feed {feed}: {}", trouble.fault)]);
+        }
+        let is_unsure = scans.is_pending() || upkeep.is_urgent() || troubles.next().is_some();
+        let open_gaps = gaps.open();
+        let is_busy = !queue.is_empty() || !gaps.is_empty() && open_gaps.is_empty();
+        let has_hope = queue.has_claims() || is_busy && self.last_progress.elapsed() < PATIENCE;
+        if is_unsure || has_hope || self.waiting.iter().any(is_worth_waiting_for) {
+            return None;
+        }
+        let lacking = self.waiting.iter().filter_map(|waiting| {
+            Some(format!("{} is not whole yet, or not ready: {}", waiting.name.display(), waiting.lack.as_ref()?))
+        });
+        let busy = is_busy.then(|| "another process is loading a delivery".to_owned());
+        let gaps = open_gaps.iter().map(|gap| format!("{gap}. {}", gap.advice()));
+        Some(lacking.chain(busy).chain(gaps).map(|why| format!("feed {feed}: {why}")).collect())
+    }
+}

@@ -1,0 +1,218 @@
+//! Lists an inbox and its subfolders, and spares itself the folders that have not changed.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::file_system::{dates_its_changes, is_writable};
+use super::files::{FileTime, WORK_ROOT, changed_at, failed, inbox_metadata, is_hidden};
+use super::listing::is_delivery;
+use crate::config::Feed;
+use crate::model::{DeliveryId, Result, name_text};
+
+/// How many levels of subfolders are read.
+pub const MOST_LEVELS: usize = 16;
+/// The ledger's column for a dropped file's path holds this many bytes.
+const LONGEST_PATH: usize = 1000;
+/// Two changes may give a folder the same time if they are closer together than this.
+const CLOCK_TICK: Duration = Duration::from_secs(2);
+/// A folder is listed this often though its time is the same.
+const RELIST_AFTER: Duration = Duration::from_secs(60);
+/// Within a tick of the clock, listing a folder that looks unchanged gets one part in this many of the time.
+const RELIST_SHARE: u32 = 20;
+
+/// A folder as it was when it was listed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FolderStamp {
+    pub path: PathBuf,
+    pub device: u64,
+    pub inode: u64,
+    changed: FileTime,
+}
+
+impl FolderStamp {
+    /// On NFS only opening makes the client ask the server.
+    fn open(path: PathBuf) -> io::Result<(Self, File)> {
+        let folder = open_folder(&path)?;
+        let metadata = folder.metadata()?;
+        Ok((Self { path, device: metadata.dev(), inode: metadata.ino(), changed: changed_at(&metadata) }, folder))
+    }
+
+    pub fn has_changed(&self) -> bool {
+        let now = open_folder(&self.path).and_then(|folder| folder.metadata());
+        !now.is_ok_and(|now| (now.dev(), now.ino(), changed_at(&now)) == (self.device, self.inode, self.changed))
+    }
+}
+
+fn open_folder(path: &Path) -> io::Result<File> {
+    std::os::unix::fs::OpenOptionsExt::custom_flags(File::options().read(true), libc::O_DIRECTORY).open(path)
+}
+
+struct Folder {
+    stamp: FolderStamp,
+    /// When it was first seen with that stamp.
+    stamp_seen_at: Instant,
+    listed_at: Instant,
+    listing_took: Duration,
+    dates_its_changes: bool,
+    is_writable: bool,
+    /// The files that are no deliveries, if they are wanted.
+    others: HashSet<OsString>,
+    deliveries: HashSet<OsString>,
+    subfolders: Vec<OsString>,
+}
+
+impl Folder {
+    /// Whether any change since the listing must give it another stamp.
+    fn is_settled(&self) -> bool {
+        self.dates_its_changes && self.listed_at >= self.stamp_seen_at + CLOCK_TICK
+    }
+
+    fn is_current(&self, stamp: &FolderStamp) -> bool {
+        let lasts = if self.is_settled() { RELIST_AFTER } else { (self.listing_took * RELIST_SHARE).min(CLOCK_TICK) };
+        self.stamp == *stamp && self.listed_at.elapsed() < lasts
+    }
+}
+
+/// A feed's folders as they were last listed. Every name is a path below the inbox.
+#[derive(Default)]
+pub struct Folders {
+    listed: HashMap<OsString, Folder>,
+    /// Whether it keeps the names of files that are not the feed's.
+    keeps_others: bool,
+    /// The subfolders that this user may not read.
+    pub unreadable: Vec<OsString>,
+    /// How long the last refresh spent on listing.
+    pub listing_took: Duration,
+}
+
+impl Folders {
+    /// For a feed's scans, where other names matter only to tell whose a marker is.
+    pub fn for_scans(feed: &Feed) -> Self {
+        Self { keeps_others: feed.companions().next().is_some(), ..Self::default() }
+    }
+
+    /// Lists them once.
+    pub fn of(feed: &Feed, keeps_others: bool) -> Result<Self> {
+        let mut folders = Self { keeps_others, ..Self::default() };
+        folders.refresh(feed).map(|()| folders)
+    }
+
+    pub fn refresh(&mut self, feed: &Feed) -> Result<()> {
+        let (mut earlier, mut to_list) = (std::mem::take(&mut self.listed), vec![OsString::new()]);
+        (self.unreadable, self.listing_took) = (Vec::new(), Duration::ZERO);
+        while let Some(below) = to_list.pop() {
+            match self.list(feed, &below, earlier.remove(&below)) {
+                Ok(folder) => {
+                    to_list.extend(folder.subfolders.iter().cloned());
+                    self.listed.insert(below, folder);
+                }
+                Err(error) if below.is_empty() => {
+                    return Err(inbox_metadata(feed).err().unwrap_or_else(|| failed("list", &feed.inbox)(error)));
+                }
+                // One sender's folder must not stop the others.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => self.unreadable.push(below),
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+                Err(error) => return Err(failed("list", &feed.inbox.join(below))(error)),
+            }
+        }
+        self.unreadable.sort();
+        Ok(())
+    }
+
+    fn list(&mut self, feed: &Feed, below: &OsStr, earlier: Option<Folder>) -> io::Result<Folder> {
+        let listed_at = Instant::now();
+        let (stamp, handle) =
+            FolderStamp::open(if below.is_empty() { feed.inbox.clone() } else { feed.inbox.join(below) })?;
+        let stamp_seen_at = match earlier {
+            Some(earlier) if earlier.is_current(&stamp) => return Ok(earlier),
+            Some(earlier) if earlier.stamp == stamp => earlier.stamp_seen_at,
+            _ => Instant::now(),
+        };
+        let (mut others, mut deliveries, mut subfolders) = (HashSet::new(), HashSet::new(), Vec::new());
+        let goes_deeper = feed.subfolders && Path::new(below).iter().count() < MOST_LEVELS;
+        for entry in fs::read_dir(&stamp.path)? {
+            let entry = entry?;
+            let name =
+                if below.is_empty() { entry.file_name() } else { Path::new(below).join(entry.file_name()).into() };
+            // A link is neither a file nor a folder here. It could point at anything that this user may read.
+            let Ok(kind) = entry.file_type() else { continue };
+            if kind.is_dir() {
+                subfolders.extend((goes_deeper && !is_ours(feed, &entry.path())).then_some(name));
+            } else if kind.is_file() && is_delivery(feed, &name) && name_text(&name).len() <= LONGEST_PATH {
+                deliveries.insert(name);
+            } else if self.keeps_others {
+                others.insert(name);
+            }
+        }
+        let listing_took = listed_at.elapsed();
+        self.listing_took += listing_took;
+        let (dates_its_changes, is_writable) = (dates_its_changes(&handle), below.is_empty() || is_writable(&handle));
+        Ok(Folder {
+            stamp,
+            stamp_seen_at,
+            listed_at,
+            listing_took,
+            dates_its_changes,
+            is_writable,
+            others,
+            deliveries,
+            subfolders,
+        })
+    }
+
+    fn folder_of(&self, name: &OsStr) -> Option<&Folder> {
+        self.listed.get(Path::new(name).parent()?.as_os_str())
+    }
+
+    pub fn deliveries(&self) -> impl Iterator<Item = &OsString> {
+        self.listed.values().flat_map(|folder| &folder.deliveries)
+    }
+
+    pub fn others(&self) -> impl Iterator<Item = &OsString> {
+        self.listed.values().flat_map(|folder| &folder.others)
+    }
+
+    pub fn contains(&self, name: &OsStr) -> bool {
+        self.folder_of(name).is_some_and(|folder| folder.others.contains(name) || folder.deliveries.contains(name))
+    }
+
+    /// Whether this user may move the file out of its subfolder.
+    pub fn may_move(&self, name: &OsStr) -> bool {
+        self.folder_of(name).is_none_or(|folder| folder.is_writable)
+    }
+
+    pub fn stamps(&self) -> impl Iterator<Item = &FolderStamp> {
+        self.listed.values().map(|folder| &folder.stamp)
+    }
+
+    /// Whether no file can come without changing one of the stamps.
+    pub fn are_settled(&self) -> bool {
+        self.listed.values().all(Folder::is_settled)
+    }
+}
+
+/// The stamp of the folder that holds a feed's work folders, and whether it has stood long enough to be relied on.
+#[derive(Default)]
+pub(super) struct WorkRoot(Option<(FolderStamp, Instant)>);
+
+impl WorkRoot {
+    /// To be called before the folder is listed. `None` until a change after that listing must alter the stamp.
+    pub fn settled_stamp(&mut self, feed: &Feed) -> Option<FolderStamp> {
+        let now = Instant::now();
+        let stamp = FolderStamp::open(feed.inbox.join(WORK_ROOT)).ok().map(|(stamp, _)| stamp);
+        self.0.take_if(|(earlier, _)| Some(&*earlier) != stamp.as_ref());
+        let (stamp, seen_at) = self.0.get_or_insert((stamp?, Instant::now()));
+        (now >= *seen_at + CLOCK_TICK).then(|| stamp.clone())
+    }
+}
+
+/// Whether a folder is hidden, is some feed's own, or is a filed delivery's.
+pub(super) fn is_ours(feed: &Feed, folder: &Path) -> bool {
+    let name = folder.file_name().unwrap_or_default();
+    is_hidden(name) || feed.estate.folders.contains(folder) || DeliveryId::ending(&name.to_string_lossy()).is_some()
+}

@@ -1,0 +1,26 @@
+//! Keeps a gapless feed's file waiting until the number before it has loaded.
+
+use super::halt::{Halt, Postponed};
+use super::plan::FeedPlan;
+use crate::db::Session;
+use crate::inbox;
+use crate::model::name_text;
+
+/// `file` is the delivery's path below the inbox.
+pub fn wait_for_earlier_numbers(plan: &FeedPlan, file: &str, session: &mut Session) -> Result<(), Halt> {
+    let feed = &*plan.feed;
+    let Some(position) = feed.position_of(file).filter(|_| feed.gapless) else { return Ok(()) };
+    if plan.ledger.gap_before(session, &feed.name, &position)?.is_none() {
+        return Ok(());
+    }
+    let waiting = inbox::waiting_names(feed)?;
+    let others = waiting.iter().filter_map(|name| feed.position_of(&name_text(name)));
+    let has_earlier_file = others
+        .filter(|other| other.sender == position.sender)
+        .any(|other| other.number().is_some() && other.number() < position.number());
+    // Another replica may have loaded and filed the missing one just before that listing.
+    match plan.ledger.gap_before(session, &feed.name, &position)? {
+        Some(gap) => Err(Postponed::Gap { gap: Box::new(gap), has_earlier_file }.into()),
+        None => Ok(()),
+    }
+}
