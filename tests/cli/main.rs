@@ -27,8 +27,10 @@ mod schema;
 mod signatures;
 mod sqlldr;
 mod status_page;
+mod subfolders;
 #[path = "../support/mod.rs"]
 mod support;
+mod waiting_sets;
 mod watching;
 mod webhooks;
 

@@ -1,6 +1,7 @@
 //! Several agents on one inbox, with no setting for it.
 
 use crate::behind_a_proxy;
+use crate::faults::numbered_sets;
 use crate::faults::producer::Producer;
 use crate::faults::storm::{Storm, setting};
 use crate::faults::{BY_MEMBER, new_site, release, start_to_hold, wait_for_log, wait_until_ready};
@@ -99,4 +100,10 @@ fn members_load_side_by_side_and_after_a_death_only_the_rest_do() {
     release(&site);
     site.once().exits(2);
     producer.verify(&site);
+}
+
+#[test]
+fn three_replicas_load_numbered_sets_whole_and_in_order() {
+    let site = crate::support::Site::with_sets(numbered_sets::GAPLESS);
+    numbered_sets::race(&site, &site.path("drop"), |_| site.start(), 6);
 }

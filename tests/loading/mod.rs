@@ -31,7 +31,6 @@ mod shapes;
 mod sqlldr;
 mod strays;
 mod stuck;
-mod subfolders;
 mod totals;
 mod unfinished;
 mod upgrading;

@@ -4,6 +4,7 @@
 #[path = "../faults/shared/mod.rs"]
 mod faults;
 mod mounts;
+mod replicas;
 #[path = "../support/mod.rs"]
 mod support;
 mod writers;
@@ -16,6 +17,8 @@ use std::process::Command;
 use support::Site;
 
 const BACKEND: support::Backend = support::Backend::Sqlite;
+/// The emulated processor would otherwise do little else than list folders.
+const SLOW_POLL: &str = "poll_interval = '250ms'";
 const NOBODY: u32 = 65534;
 
 /// One folder of the export, by each way to it.
@@ -39,8 +42,11 @@ impl Share {
 
     /// The site's `drop` leads to the server's own disk, so that a test's looks refresh no client's cache.
     fn site(&self, feed: &str) -> Site {
-        // The emulated processor would do little else than list folders.
-        let mut site = faults::new_site(&format!("poll_interval = '250ms'\n{feed}"));
+        self.adopt(faults::new_site(&format!("{SLOW_POLL}\n{feed}")))
+    }
+
+    /// Moves a site's inbox to the share.
+    fn adopt(&self, mut site: Site) -> Site {
         fs::remove_dir(site.path("drop")).unwrap();
         symlink(&self.server, site.path("drop")).unwrap();
         let inbox = format!("inbox = '{}'", self.agent.display());

@@ -14,7 +14,7 @@ pub mod proxy;
 pub mod receiver;
 pub mod services;
 pub mod sqlldr;
-mod verdicts;
+pub mod verdicts;
 pub mod workbook;
 
 use std::fs;

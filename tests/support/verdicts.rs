@@ -2,6 +2,20 @@
 
 use super::{Filed, ITEMS_CONTROL, ITEMS_RULE, ITEMS_TABLE, Site};
 
+pub const SETS: &str = r"pattern = ['*.txt', '*.zip']
+subfolders = true
+name_pattern = '^(?:(?<sender>\w+)/)?(?<kind>[a-z]+)_(?<seq>\d+)\.'
+group_by = '{seq}'";
+pub const SET_RULES: &str = "members = 'hdr_*'
+required = true
+control = 'heads.ctl'
+set = { SOURCE = '{kind} {seq}', DELIVERY = '{delivery}' }
+[[feeds.feed0.load]]
+members = 'dtl_*'
+required = true
+control = 'items.ctl'
+set = { SOURCE = '{sender} {seq}', DELIVERY = '{delivery}' }";
+
 impl Site {
     /// Like [`with_items`](Self::with_items), but with no key, so a row that is loaded twice is there twice.
     pub fn with_keyless_items(feed: &str) -> Self {
@@ -23,6 +37,22 @@ impl Site {
         std::fs::create_dir_all(self.path("other")).unwrap();
         let other = "[feeds.feed0b]\ninbox = 'other'\nquiet_period = '0s'\npoll_interval = '50ms'";
         self.feed("", &format!("{rule}\n{other}\n[[feeds.feed0b.load]]\n{other_rule}"));
+    }
+
+    /// Takes sets such as `hdr_1.txt` and `dtl_1.txt`, into the keyless tables `T0_HEADS` and `T0_ITEMS`.
+    pub fn with_sets(feed: &str) -> Self {
+        let site = Self::with_keyless_items("");
+        site.add_keyless_table("T0_HEADS");
+        site.write_text("heads.ctl", &ITEMS_CONTROL.replace("T0_ITEMS", "T0_HEADS"));
+        site.feed(&format!("{SETS}\n{feed}"), SET_RULES);
+        site
+    }
+
+    /// Drops the files, runs once, and gives the latest delivery.
+    #[track_caller]
+    pub fn send_set(&self, files: &[(&str, &str)]) -> Filed {
+        files.iter().for_each(|(name, text)| self.write(&format!("drop/{name}"), text));
+        self.verdict("drop", |_| true)
     }
 
     #[track_caller]

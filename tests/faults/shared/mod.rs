@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each suite uses a part")]
 
+pub mod numbered_sets;
 pub mod producer;
 pub mod storm;
 

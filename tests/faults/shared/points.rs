@@ -2,6 +2,7 @@
 
 use std::fs::File;
 
+use crate::faults::numbered_sets::{self, GAPLESS};
 use crate::faults::producer::Producer;
 use crate::faults::{BY_MEMBER, TRANSACTIONS, new_site, release, set_shutdown_timeout, start_to_hold, wait_for_log};
 use crate::support::{Run, Site, append, assert_has, items, names_in, wait_until, zip};
@@ -65,6 +66,42 @@ fn a_death_at_any_step_of_a_delivery_needs_no_help() {
 #[test]
 fn a_death_at_any_step_of_a_member_needs_no_help() {
     die_at_each_step(BY_MEMBER);
+}
+
+#[test]
+fn a_death_between_any_two_renames_of_a_numbered_set_needs_no_help() {
+    let site = Site::with_sets(&format!("{GAPLESS}\ndone_marker = 'BATCH_{{seq}}.trg'"));
+    let steps = [
+        "folder_made",
+        "set_file_claimed:2.txt",
+        "set_file_claimed:hdr",
+        "claimed",
+        "companion_claimed",
+        "rows_inserted:2.txt",
+        "committed",
+        "report_placed:.trg",
+        "reports_placed",
+    ];
+    for (number, step) in steps.iter().enumerate() {
+        numbered_sets::send(&site.path("drop"), "a", number);
+        site.write(&format!("drop/a/BATCH_{number}.trg"), "");
+        die_at(&site, step);
+        assert_eq!(site.count("T0_ITEMS"), 2 * site.count("T0_HEADS"), "{step}");
+        site.once().exits(0);
+        assert_eq!(names_in(&site.path("drop/a")), [""; 0], "{step}");
+    }
+    numbered_sets::verify(&site, &["a"], 0..steps.len());
+}
+
+#[test]
+fn a_set_that_is_sent_again_during_an_interrupted_claim_is_not_mixed_with_the_first() {
+    let site = Site::with_sets("");
+    numbered_sets::send(&site.path("drop"), "a", 1);
+    die_at(&site, "set_file_claimed:hdr");
+    numbered_sets::send(&site.path("drop"), "a", 1);
+    site.once().exits(1);
+    assert_has(&site.take_failure(), "a/hdr_1.txt belongs to this set, and was changed or taken away");
+    numbered_sets::verify(&site, &["a"], 1..2);
 }
 
 #[test]

@@ -1,1 +1,0 @@
-//! Subfolders, senders and shared inboxes.
