@@ -1,22 +1,20 @@
 //! The `[alerts]` table, and a feed's `expect`.
 
+mod expect;
+mod holidays;
+
 use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::civil::{Date, Time, Weekday};
-use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp};
 use lettre::message::Mailbox;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+pub use self::expect::Expect;
 use super::values::one_or_more;
-use super::window::{time_of_day, time_zone};
-use super::{OAuth, Origin, SecretFile, Tls, Webhook, WebhookFormat, duration, optional_duration};
+use super::{OAuth, Origin, SecretFile, Tls, Webhook, WebhookFormat, duration};
 use crate::model::{Fault, Result};
-
-const LONGEST: Duration = Duration::from_secs(400 * 86_400);
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -155,82 +153,6 @@ impl Alerts {
     }
 }
 
-/// When a feed's next delivery is due.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "ExpectKeys")]
-pub enum Expect {
-    Every(SignedDuration),
-    /// Between `from` and `by` on each of the days. A `from` that is not earlier is on the day before.
-    Daily {
-        from: Time,
-        by: Time,
-        zone: TimeZone,
-        days: Vec<Weekday>,
-    },
-}
-
-#[derive(Deserialize)]
-#[serde(
-    deny_unknown_fields,
-    expecting = "a table such as { every = \"6h\" } or { by = \"07:30\", time_zone = \"UTC\" }"
-)]
-struct ExpectKeys {
-    #[serde(default, deserialize_with = "optional_duration")]
-    every: Option<Duration>,
-    by: Option<String>,
-    from: Option<String>,
-    time_zone: Option<String>,
-    days: Option<Vec<String>>,
-}
-
-impl TryFrom<ExpectKeys> for Expect {
-    type Error = String;
-
-    fn try_from(keys: ExpectKeys) -> Result<Self, String> {
-        const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
-        let day = |text: &String| {
-            let found =
-                DAYS.iter().zip(Weekday::Monday.cycle_forward()).find(|(name, _)| text.eq_ignore_ascii_case(name));
-            found.map(|(_, day)| day).ok_or_else(|| format!("the days are {}", DAYS.join(", ")))
-        };
-        match keys {
-            ExpectKeys { every: Some(every), by: None, from: None, time_zone: None, days: None } => every
-                .try_into()
-                .ok()
-                .filter(|_| !every.is_zero() && every <= LONGEST)
-                .map(Self::Every)
-                .ok_or_else(|| "`every` is more than zero, and at most 400 days".into()),
-            ExpectKeys { days: Some(days), .. } if days.is_empty() => Err("`days` names no day".into()),
-            ExpectKeys { every: None, by: Some(by), from, time_zone: Some(zone), days } => Ok(Self::Daily {
-                from: time_of_day(from.as_deref().unwrap_or("00:00"))?,
-                by: time_of_day(&by)?,
-                zone: time_zone(&zone)?,
-                days: days.unwrap_or(DAYS.map(String::from).into()).iter().map(day).collect::<Result<_, _>>()?,
-            }),
-            _ => Err("expect takes either `every`, or `by` with `time_zone` and perhaps `from` and `days`".into()),
-        }
-    }
-}
-
-impl Expect {
-    /// When the feed is overdue, if nothing has come since `since`. A delivery at that moment, as against the
-    /// start of the watch, meets the deadline whose hours it falls in.
-    pub fn deadline(&self, since: Timestamp, is_delivery: bool) -> Option<Timestamp> {
-        match self {
-            Self::Every(interval) => since.checked_add(*interval).ok(),
-            Self::Daily { from, by, zone, days } => {
-                let at = |date: Date, time: Time| zone.to_timestamp(date.to_datetime(time)).ok();
-                let dates = zone.to_datetime(since).date().series(jiff::Span::new().days(1));
-                dates.filter(|date| days.contains(&date.weekday())).find_map(|date| {
-                    let (opens, closes) =
-                        (at(if from < by { date } else { date.yesterday().ok()? }, *from)?, at(date, *by)?);
-                    (since < if is_delivery { opens } else { closes }).then_some(closes)
-                })
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -245,27 +167,6 @@ mod tests {
     }
 
     #[test]
-    fn deadlines_follow_the_zone_its_summer_time_and_the_weekdays() {
-        let workdays = "{ by = '07:30', time_zone = 'Europe/Berlin', days = ['mon', 'tue', 'wed', 'thu', 'Fri'] }";
-        let overnight = "{ from = '22:00', by = '02:30', time_zone = 'Europe/Berlin' }";
-        for (expect, since, is_delivery, deadline) in [
-            ("{ every = '6h' }", "2026-03-27T23:00Z", true, "2026-03-28T05:00Z"),
-            // Early or late on Thursday, it is not Friday's.
-            (workdays, "2026-03-26T05:00Z", true, "2026-03-27T06:30Z"),
-            (workdays, "2026-03-26T22:59Z", true, "2026-03-27T06:30Z"),
-            (workdays, "2026-03-26T23:00Z", true, "2026-03-30T05:30Z"),
-            (workdays, "2026-03-26T05:00Z", false, "2026-03-26T06:30Z"),
-            (workdays, "2026-03-26T07:00Z", false, "2026-03-27T06:30Z"),
-            (overnight, "2026-03-26T21:30Z", true, "2026-03-28T01:30Z"),
-            // The clocks skip 02:30 on this night.
-            (overnight, "2026-03-28T20:00Z", true, "2026-03-29T01:30Z"),
-        ] {
-            let expect = parse(expect, "").unwrap().feeds.remove(0).expect.unwrap();
-            assert_eq!(expect.deadline(since.parse().unwrap(), is_delivery), deadline.parse().ok(), "{since}");
-        }
-    }
-
-    #[test]
     fn mistakes_are_refused_with_their_line_and_no_url() {
         let (hourly, mail) = ("{ every = '1h' }", "[alerts.mail]; host = 'h'; from = 'a@example.com'");
         for (expect, alerts, line, reason) in [
@@ -275,6 +176,15 @@ mod tests {
             ("{ by = '25:00', time_zone = 'UTC' }", String::new(), 6, "a time of day"),
             ("{ by = '07:30', time_zone = 'Mars/Base' }", String::new(), 6, "is not known"),
             ("{ by = '07:30', time_zone = 'UTC', days = [] }", String::new(), 6, "no day"),
+            ("{ by = '07:30', time_zone = 'UTC', days_of_month = [] }", String::new(), 6, "from 1 to 31"),
+            ("{ by = '07:30', time_zone = 'UTC', days_of_month = [1, 32] }", String::new(), 6, "from 1 to 31"),
+            (
+                "{ from = '01:00', by = '07:30', time_zone = 'UTC', last_working_day = true }",
+                String::new(),
+                6,
+                "nearer",
+            ),
+            ("{ every = '1h', holidays = 'h.txt' }", String::new(), 6, "either `every` alone"),
             (hourly, "[alerts]".into(), 7, "alerts need"),
             (hourly, format!("{mail}; to = 'a@example.com, b@example.com'"), 7, "in a list"),
             (hourly, format!("{mail}; to = []"), 7, "nobody"),

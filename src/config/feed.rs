@@ -251,6 +251,9 @@ impl Feed {
         if let Some(Err(message)) = self.cloud.as_mut().map(|cloud| cloud.finish(&origin_of("cloud"))) {
             mistakes.add_conflict(&span_of("cloud"), format!("cloud: {message}"));
         }
+        if let Some(Err(message)) = self.expect.as_mut().map(|expect| expect.finish(&origin_of("expect"))) {
+            mistakes.add_conflict(&span_of("expect"), message);
+        }
         let entries = keys.get("source").and_then(|entries| entries.get_ref().as_array()).into_iter().flatten();
         self.sources =
             entries.filter_map(|entry| super::Source::read(entry, self, &origin_of("source"), mistakes)).collect();

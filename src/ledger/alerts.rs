@@ -3,14 +3,16 @@
 //! A topic's rows are numbered. For a trouble that comes and goes, odd steps tell of it and even steps of its end,
 //! so replicas that see the same change write the same key.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::Ledger;
-use super::sql::{LedgerSql, Values, placeholders, reason_param};
+use super::listing::of_feeds;
+use super::sql::{LIST_SIZE, LedgerSql, Values, padded_list, placeholders, reason_param};
 use crate::config::{Channel, Config};
-use crate::db::{NO_SUCH_TABLE, Param, Session, UNIQUE_VIOLATED};
+use crate::db::{NO_SUCH_TABLE, Param, Session};
 use crate::model::{Alert, AlertKind, DeliveryId, LoadMode, Result, Topic};
 
 /// One message's worth.
@@ -51,61 +53,145 @@ fn alert(mut row: Values) -> Result<Alert> {
 
 const COLUMNS: &str = "KIND, RAISED_AT, FEED, DELIVERY_ID, FILE_NAME, FOLDER, DETAIL";
 
+/// The channel of a row that is sent nowhere.
+const NO_CHANNEL: &str = "none";
+
+/// A trouble or its end, with the channels that are to hear of it. The alert has a topic.
+#[derive(Debug, Clone)]
+pub struct Change {
+    pub alert: Alert,
+    pub channels: Vec<Channel>,
+}
+
+/// What a feed's `expect` is held against.
+pub struct WatchRecord {
+    /// When a replica first watched the feed.
+    pub since: Timestamp,
+    pub last_load: Option<Timestamp>,
+}
+
+fn due_row(channel: &str, topic: &str, step: u64, alert: &Alert) -> Vec<Param> {
+    vec![
+        topic.into(),
+        step.into(),
+        channel.into(),
+        // Long ago, so that it is due by every replica's clock.
+        Timestamp::UNIX_EPOCH.into(),
+        alert.kind.name().as_str().into(),
+        alert.at.into(),
+        alert.feed.as_str().into(),
+        alert.delivery.as_ref().map(DeliveryId::as_str).into(),
+        alert.file.as_deref().into(),
+        reason_param(alert.folder.as_deref()),
+        reason_param(Some(&alert.detail)),
+    ]
+}
+
+/// Runs a query for each part of a long list. `sql` is given the part's placeholders.
+fn select_for_each(
+    session: &mut Session,
+    list: &[impl AsRef<str>],
+    sql: impl Fn(&str) -> String,
+) -> Result<Vec<Values>> {
+    let mut rows = Vec::new();
+    for params in list.chunks(LIST_SIZE).map(padded_list) {
+        rows.extend(session.select(&sql(&placeholders(params.len())), &params)?);
+    }
+    Ok(rows)
+}
+
 impl Ledger {
-    fn add_step(
-        &self,
-        session: &mut Session,
-        channels: &[Channel],
-        topic: &str,
-        step: u64,
-        alert: &Alert,
-    ) -> Result<()> {
-        let row = |channel: &Channel| -> Vec<Param> {
-            vec![
-                topic.into(),
-                step.into(),
-                channel.as_str().into(),
-                // Long ago, so that it is due by every replica's clock.
-                Timestamp::UNIX_EPOCH.into(),
-                alert.kind.name().as_str().into(),
-                alert.at.into(),
-                alert.feed.as_str().into(),
-                alert.delivery.as_ref().map(DeliveryId::as_str).into(),
-                alert.file.as_deref().into(),
-                reason_param(alert.folder.as_deref()),
-                reason_param(Some(&alert.detail)),
-            ]
-        };
-        let sql = self.insert_sql("ALERTS", &format!("TOPIC, STEP, CHANNEL, DUE_AT, {COLUMNS}"));
-        session.send(&sql, &channels.iter().map(row).collect::<Vec<_>>())
+    fn insert_due_sql(&self) -> String {
+        self.insert_sql("ALERTS", &format!("TOPIC, STEP, CHANNEL, DUE_AT, {COLUMNS}"))
     }
 
     /// For the transaction that holds the delivery's lock and commits what the alert tells of, so it is written once.
     pub fn add_alert(&self, session: &mut Session, channels: &[Channel], alert: &Alert) -> Result<()> {
-        self.add_step(session, channels, &format!("verdict {}", DeliveryId::generate()), 1, alert)
+        let topic = format!("verdict {}", DeliveryId::generate());
+        let rows = Vec::from_iter(channels.iter().map(|channel| due_row(channel.as_str(), &topic, 1, alert)));
+        session.send(&self.insert_due_sql(), &rows)
     }
 
-    /// Tells of a trouble or of its end, and commits. `false` if the outbox has said as much already.
-    pub fn add_change(&self, session: &mut Session, channels: &[Channel], topic: &str, alert: &Alert) -> Result<bool> {
-        let sql = format!("SELECT MAX(STEP) FROM {} WHERE TOPIC = :1", self.table("ALERTS"));
-        let last = session.query_count(&sql, &[topic.into()])?;
-        if last.is_multiple_of(2) == alert.kind.is_all_clear() {
-            return Ok(false);
-        }
-        let added = self.add_step(session, channels, topic, last + 1, alert);
-        commit_if_first(session, added)
+    /// The latest rows of the topics that meet the condition.
+    fn last_steps_sql(&self, columns: &str, condition: &str) -> String {
+        let table = self.table("ALERTS");
+        format!(
+            "SELECT {columns} FROM {table} A WHERE {condition} \
+             AND A.STEP = (SELECT MAX(B.STEP) FROM {table} B WHERE B.TOPIC = A.TOPIC)"
+        )
     }
 
-    /// When a replica first asked this of the topic. It commits.
-    pub fn watched_since(&self, session: &mut Session, topic: &str, feed: &str) -> Result<Timestamp> {
-        let sql = format!("SELECT RAISED_AT FROM {} WHERE TOPIC = ? AND STEP = 0", self.table("ALERTS"));
-        if let Some(mut row) = session.select(&sql, &[topic.into()])?.pop() {
-            return row.time();
+    /// Tells of troubles and of their ends, and commits. For each it gives `false` if the outbox has said as much already.
+    pub fn add_changes(&self, session: &mut Session, changes: &[Change]) -> Result<Vec<bool>> {
+        let topics = Vec::from_iter(changes.iter().map(|change| change.alert.topic_name()));
+        let sql = |list: &str| self.last_steps_sql("A.TOPIC, A.STEP, A.DETAIL", &format!("A.TOPIC IN ({list})"));
+        loop {
+            let last_step = |mut row: Values| Ok((row.text(), (row.number()?, row.text())));
+            let last: HashMap<String, (u64, String)> =
+                select_for_each(session, &topics, sql)?.into_iter().map(last_step).collect::<Result<_>>()?;
+            let next_step = |Change { alert, .. }: &Change| match last.get(alert.topic_name()) {
+                Some((step, detail)) if !step.is_multiple_of(2) => {
+                    alert.is_news_after_trouble(detail).then(|| step + if alert.kind.is_all_clear() { 1 } else { 2 })
+                }
+                last => (!alert.kind.is_all_clear()).then(|| last.map_or(0, |(step, _)| *step) + 1),
+            };
+            let steps = Vec::from_iter(changes.iter().map(next_step));
+            let mut news =
+                Vec::from_iter(changes.iter().zip(&steps).filter_map(|(change, step)| Some((change, (*step)?))));
+            // Replicas that insert the same keys in the same order cannot deadlock.
+            news.sort_by_key(|(change, _)| change.alert.topic_name());
+            let rows = news.iter().flat_map(|(Change { alert, channels }, step)| {
+                channels.iter().map(move |channel| due_row(channel.as_str(), alert.topic_name(), *step, alert))
+            });
+            let rows = Vec::from_iter(rows);
+            if rows.is_empty() || commit_if_first(session, &self.insert_due_sql(), &rows)? {
+                return Ok(steps.iter().map(Option::is_some).collect());
+            }
         }
-        let now = Timestamp::now();
-        let params = [topic.into(), 0.into(), "none".into(), "watching".into(), now.into(), feed.into()];
-        let added = session.change(&self.insert_sql("ALERTS", "TOPIC, STEP, CHANNEL, KIND, RAISED_AT, FEED"), &params);
-        commit_if_first(session, added.map(drop)).map(|_| now)
+    }
+
+    /// The topics whose last word is a gap, each with its feed.
+    pub fn open_gaps(&self, session: &mut Session) -> Result<Vec<(String, String)>> {
+        let sql = self.last_steps_sql("DISTINCT A.TOPIC, A.FEED", "A.TOPIC LIKE 'gap %' AND A.KIND = 'gap'");
+        Ok(session.select(&sql, &[])?.into_iter().map(|mut row| (row.text(), row.text())).collect())
+    }
+
+    /// Starts to watch those of the feeds that no replica has watched yet, and commits.
+    pub fn watch_records(&self, session: &mut Session, feeds: &[&str]) -> Result<HashMap<String, WatchRecord>> {
+        let mut feeds = feeds.to_vec();
+        feeds.sort_unstable();
+        let topics = Vec::from_iter(feeds.iter().map(|feed| expect_topic(feed)));
+        let last_load = format!(
+            "SELECT D.FINISHED_AT FROM {} D WHERE D.FEED = A.FEED AND D.STATE = 'loaded' ORDER BY D.FINISHED_AT DESC {}",
+            self.table("DELIVERIES"),
+            if self.is_sqlite { "LIMIT 1" } else { "FETCH FIRST 1 ROWS ONLY" }
+        );
+        let table = self.table("ALERTS");
+        let sql = |list: &str| {
+            format!("SELECT A.FEED, A.RAISED_AT, ({last_load}) FROM {table} A WHERE A.TOPIC IN ({list}) AND A.STEP = 0")
+        };
+        loop {
+            let record =
+                |mut row: Values| Ok((row.text(), WatchRecord { since: row.time()?, last_load: row.optional_time()? }));
+            let records: HashMap<_, _> =
+                select_for_each(session, &topics, sql)?.into_iter().map(record).collect::<Result<_>>()?;
+            let row = |(feed, topic): (&&str, &String)| -> Vec<Param> {
+                vec![
+                    topic.as_str().into(),
+                    0.into(),
+                    NO_CHANNEL.into(),
+                    "watching".into(),
+                    Timestamp::now().into(),
+                    (*feed).into(),
+                ]
+            };
+            let rows =
+                Vec::from_iter(feeds.iter().zip(&topics).filter(|(feed, _)| !records.contains_key(**feed)).map(row));
+            if rows.is_empty() {
+                return Ok(records);
+            }
+            commit_if_first(session, &self.insert_sql("ALERTS", "TOPIC, STEP, CHANNEL, KIND, RAISED_AT, FEED"), &rows)?;
+        }
     }
 
     /// Takes all that is due on a channel, and commits. Nobody else takes it for `hold`, so no lock need be kept.
@@ -119,9 +205,9 @@ impl Ledger {
         hold: Duration,
     ) -> Result<Bundle> {
         let (table, now) = (self.table("ALERTS"), Timestamp::now());
-        let is_due = format!("CHANNEL = ? AND DUE_AT <= ? AND FEED IN ({})", placeholders(config.feeds.len()));
-        let mut params = vec![channel.as_str().into(), now.into()];
-        params.extend(config.feeds.iter().map(|feed| Param::from(feed.name.as_str())));
+        let (is_ours, feeds) = of_feeds(&Vec::from_iter(config.feed_names()));
+        let is_due = format!("CHANNEL = ? AND DUE_AT <= ? AND {is_ours}");
+        let params = [vec![channel.as_str().into(), now.into()], feeds].concat();
         // Asking first keeps an idle sender from writing.
         match session.select_first(1, &format!("SELECT STEP FROM {table} WHERE {is_due}"), &params) {
             Err(fault) if fault.code != Some(NO_SUCH_TABLE) => return Err(fault),
@@ -177,13 +263,17 @@ impl Ledger {
     }
 }
 
-/// `false` if another replica's row had the key.
-fn commit_if_first(session: &mut Session, inserted: Result<()>) -> Result<bool> {
-    match inserted {
-        Err(fault) if fault.code == Some(UNIQUE_VIOLATED) => {
-            session.rollback();
-            Ok(false)
-        }
-        other => other.and_then(|()| session.commit()).map(|()| true),
+pub fn expect_topic(feed: &str) -> String {
+    format!("expect {feed}")
+}
+
+/// `false` if another replica's row had one of the keys.
+fn commit_if_first(session: &mut Session, insert: &str, rows: &[Vec<Param>]) -> Result<bool> {
+    let is_first = session.send_unless_taken(insert, rows)?;
+    if is_first {
+        session.commit()?;
+    } else {
+        session.rollback();
     }
+    Ok(is_first)
 }

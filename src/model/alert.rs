@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::advice::advice_on_rejects;
-use super::{DeliveryId, LoadMode, Outcome, Report};
+use super::{DeliveryId, Gap, LoadMode, Outcome, Report};
 
 const REJECT_KINDS_SHOWN: usize = 10;
 /// In a reason, figures from the file follow this.
@@ -33,6 +33,9 @@ pub enum AlertKind {
     SourceWorking,
     Overdue,
     Arrived,
+    /// Files wait for a number in their sender's sequence.
+    Gap,
+    GapClosed,
     /// The webhook kept refusing some alerts, and they were given up.
     Undelivered,
     /// From `dropload check --send-test`.
@@ -63,10 +66,11 @@ impl AlertKind {
             Self::Overdue => {
                 "See whether it failed or is waiting, with `dropload status`. If not, ask its sender.".into()
             }
+            Self::Gap => "See what is missing, with `dropload status`.".into(),
             Self::Undelivered => {
                 "Mend the webhook, and try it with `dropload check --send-test`. `dropload status` shows how things stand.".into()
             }
-            Self::Resumed | Self::SourceWorking | Self::Arrived | Self::Test => "Nothing.".into(),
+            Self::Resumed | Self::SourceWorking | Self::Arrived | Self::GapClosed | Self::Test => "Nothing.".into(),
         }
     }
 
@@ -88,7 +92,7 @@ impl AlertKind {
     }
 
     pub fn is_all_clear(self) -> bool {
-        matches!(self, Self::Resumed | Self::SourceWorking | Self::Arrived)
+        matches!(self, Self::Resumed | Self::SourceWorking | Self::Arrived | Self::GapClosed)
     }
 }
 
@@ -121,8 +125,35 @@ impl Alert {
         Self { topic: Some(Topic { name: name.to_owned(), step: 0 }), ..self }
     }
 
+    /// A gap's advice names its numbers and its sender, so it is kept as the second line of the detail.
+    fn gap_and_advice(&self) -> Option<(&str, &str)> {
+        self.detail.split_once('\n').filter(|_| self.kind == AlertKind::Gap)
+    }
+
+    /// The detail, without any advice.
+    pub fn facts(&self) -> &str {
+        self.gap_and_advice().map_or(&self.detail, |(gap, _)| gap)
+    }
+
     pub fn advice(&self) -> String {
-        self.kind.advice(self.delivery.as_ref(), self.load_mode)
+        let usual = || self.kind.advice(self.delivery.as_ref(), self.load_mode);
+        self.gap_and_advice().map_or_else(usual, |(_, advice)| advice.to_owned())
+    }
+
+    pub fn about_gap(gap: &Gap) -> Self {
+        let lines = [gap.to_string(), gap.advice()].map(|line| line.replace(char::is_control, "\u{fffd}"));
+        Self::about_feed(AlertKind::Gap, &gap.feed, lines.join("\n"))
+    }
+
+    /// Whether this says something new, after an alert of its topic that had this detail and was no all-clear.
+    /// A sender's next gap may open as the last one closes, and its detail then starts with another number.
+    pub fn is_news_after_trouble(&self, detail: &str) -> bool {
+        let missing = |detail: &str| detail.split(' ').nth(1).map(String::from);
+        self.kind.is_all_clear() || self.kind == AlertKind::Gap && missing(&self.detail) != missing(detail)
+    }
+
+    pub fn topic_name(&self) -> &str {
+        self.topic.as_ref().map_or("", |topic| &topic.name)
     }
 
     pub fn about_feed(kind: AlertKind, feed: &str, detail: String) -> Self {

@@ -271,6 +271,33 @@ fn a_delivery_expected_by_a_time_of_day_is_missed_by_that_zones_clock() {
 }
 
 #[test]
+fn a_delivery_is_not_missed_during_a_pause_nor_if_it_waited_but_is_missed_afterwards() {
+    let hook = Receiver::webhook();
+    let site = site_with("expect = { every = '1h' }", &[QUICK, &by_webhook(&hook)]);
+    site.once().exits(0);
+    move_back(&site, "DROPLOAD_ALERTS SET RAISED_AT", 2);
+    site.run(&["pause", "feed0"]).exits(0);
+    site.once();
+    site.drop_zip("a.zip", &[("a.txt", "1,a\n")]);
+    site.run(&["resume", "feed0"]).exits(0);
+    site.once().exits(0);
+    assert_eq!((site.count("T0_ITEMS"), hook.calls()), (1, 0));
+
+    move_back(&site, "DROPLOAD_DELIVERIES SET FINISHED_AT", 2);
+    let hour = |later: i8| (jiff::tz::Offset::UTC.to_datetime(Timestamp::now()).hour() + later) % 24;
+    for (opens, kinds) in [(2, &[][..]), (23, &["overdue"])] {
+        let window =
+            format!("window = {{ from = '{:02}:00', to = '{:02}:00', time_zone = 'UTC' }}", hour(opens), hour(4));
+        site.feed(
+            &format!("expect = {{ every = '1h' }}\n{window}"),
+            &[ITEMS_RULE, QUICK, &by_webhook(&hook)].join("\n"),
+        );
+        site.once();
+        assert_eq!(hook.kinds(), kinds);
+    }
+}
+
+#[test]
 fn a_file_name_stays_text() {
     let (hook, server) = (Receiver::webhook(), Receiver::mail());
     let site = site_with("", &[&by_webhook(&hook), &by_mail(&server)]);

@@ -28,6 +28,8 @@ fn summary(alert: &Alert) -> String {
         AlertKind::SourceWorking => "fetching again".into(),
         AlertKind::Overdue => "an expected delivery has not come".into(),
         AlertKind::Arrived => "no longer overdue".into(),
+        AlertKind::Gap => "a file is missing from a sequence".into(),
+        AlertKind::GapClosed => "the sequence goes on".into(),
         AlertKind::Undelivered => "the webhook refuses alerts".into(),
         AlertKind::Test => "this is a test".into(),
     };
@@ -35,7 +37,7 @@ fn summary(alert: &Alert) -> String {
 }
 
 fn paragraph(alert: &Alert) -> String {
-    let mut lines: Vec<String> = alert.detail.lines().map(plain).collect();
+    let mut lines: Vec<String> = alert.facts().lines().map(plain).collect();
     lines.extend(alert.delivery.as_ref().map(|id| format!("Delivery: {id}")));
     lines.extend(alert.folder.as_ref().map(|folder| format!("Folder: {}", plain(folder))));
     lines.push(alert.at.strftime("Time: %Y-%m-%d %H:%M:%S UTC").to_string());
@@ -71,6 +73,7 @@ pub fn json(bundle: &Bundle) -> Value {
     let described = |alert: &Alert| {
         let mut fields = json!(alert);
         (fields["summary"], fields["advice"]) = (summary(alert).into(), alert.advice().into());
+        fields["detail"] = alert.facts().into();
         fields
     };
     json!({

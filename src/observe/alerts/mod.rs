@@ -3,10 +3,12 @@
 
 mod channel;
 mod chat;
+mod expected;
 mod message;
 mod pagerduty;
 mod sender;
 mod smtp;
+mod topics;
 mod watch;
 mod webhook;
 
@@ -21,7 +23,7 @@ use super::{Observer, Setup, blocking, locked, within};
 use crate::config::Channel;
 use crate::db::{Pulse, Session};
 use crate::ledger::{Bundle, Ledger};
-use crate::model::{Alert, AlertKind, Event, Events, Outcome, Result};
+use crate::model::{Alert, AlertKind, Event, Events, Result};
 
 /// How long a trouble waits for the ledger before it is told from memory.
 const LEDGER_PATIENCE: Duration = Duration::from_secs(10);
@@ -51,7 +53,9 @@ impl Lane {
 pub struct Alerter {
     observer: Arc<Observer>,
     lanes: [Lane; Channel::ALL.len()],
-    heard: Mutex<watch::Heard>,
+    heard: Mutex<topics::Heard>,
+    /// Rung when the watch may have something new to see.
+    watch_bell: Notify,
 }
 
 /// Turns true when it is time for a task's last round.
@@ -59,23 +63,16 @@ type Closing = tokio::sync::watch::Receiver<bool>;
 
 impl Alerter {
     pub fn new(observer: Arc<Observer>) -> Arc<Self> {
-        Arc::new(Self { observer, lanes: Default::default(), heard: Mutex::default() })
+        Arc::new(Self { observer, lanes: Default::default(), heard: Mutex::default(), watch_bell: Notify::new() })
     }
 
     pub fn hear(&self, event: Event) {
+        if locked(&self.heard).hear(event) {
+            self.watch_bell.notify_one();
+        }
         match event {
-            Event::Filed { report, .. } => {
-                if report.outcome == Outcome::Loaded {
-                    locked(&self.heard).loaded(report);
-                }
-                if AlertKind::of(report).is_some() {
-                    self.ring();
-                }
-            }
+            Event::Filed { report, .. } if AlertKind::of(report).is_some() => self.ring(),
             Event::Grew { .. } => self.ring(),
-            Event::Polled { feed, number, source, failure, refusal } => {
-                locked(&self.heard).polled(feed, number, source, failure, refusal)
-            }
             _ => {}
         }
     }

@@ -1,146 +1,186 @@
-//! Troubles that come and go: a feed that has stopped, a source that fails, a delivery that has not come.
+//! Looks for troubles that come and go: a feed that has stopped, a gap in a sequence, a delivery that has not come.
+//! It looks when an event rings, and otherwise seldom. A feed that is well costs it neither a copy nor a query.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use tokio::time::{sleep, timeout};
 
+use super::expected::{self, Expectation, Question};
+use super::topics::{Heard, RECOVERY, Told};
 use super::{Alerter, Closing, LEDGER_PATIENCE, Setup, in_ledger, locked, within};
-use crate::config::{Channel, Expect, Feed};
-use crate::model::{Alert, AlertKind, Blame, Event, Events, Fault, Report, Result};
+use crate::config::{Channel, Config, Feed};
+use crate::ledger::Change;
+use crate::model::{Alert, AlertKind, Event, Events};
 use crate::observe::{Condition, FeedState, SCAN_OVERDUE};
 
+/// The least time between two looks.
 const TICK: Duration = Duration::from_millis(500);
-/// A trouble is over when it has stayed away this long, or for `patience` if that is shorter.
-const RECOVERY: Duration = Duration::from_secs(30);
-/// The ledger is asked this often whether another replica has loaded what is overdue.
-const ASK_AGAIN: Duration = Duration::from_secs(60);
+/// The most, since no event tells of a mount that hangs.
+const IDLE_TICK: Duration = Duration::from_secs(5);
+/// How many feeds or topics go into one piece of work for the ledger, which has `LEDGER_PATIENCE`.
+const AT_A_TIME: usize = 256;
 
-/// One thing that may be in trouble, as it was last seen.
-struct Topic {
-    alert: Alert,
-    /// Whether it is a trouble that will not pass by itself.
-    is_lasting: bool,
-    since: Instant,
-    seen: Instant,
-    /// Whether the last word on it was the all-clear, and whether that word reached the ledger.
-    told: Option<(bool, bool)>,
+struct Watched {
+    name: String,
+    topic: String,
+    has_listeners: bool,
+    last_suspended: Option<Instant>,
+    /// Since when it has been free to load.
+    running_since: Option<Instant>,
+    expectation: Option<Expectation>,
 }
 
-#[derive(Default)]
-pub struct Heard {
-    topics: BTreeMap<String, Topic>,
-    /// When this process last loaded a delivery, by feed.
-    loads: BTreeMap<String, Timestamp>,
-}
-
-impl Heard {
-    fn see(&mut self, topic: String, mut alert: Alert, is_lasting: bool) {
-        let now = Instant::now();
-        let earlier = self.topics.remove(&topic);
-        let told = earlier.as_ref().and_then(|earlier| earlier.told);
-        let same = earlier.filter(|earlier| earlier.alert.kind.is_all_clear() == alert.kind.is_all_clear());
-        let since = same.as_ref().map_or(now, |same| same.since);
-        alert.at = same.map_or(alert.at, |same| same.alert.at);
-        let alert = alert.in_topic(&topic);
-        self.topics.insert(topic, Topic { alert, is_lasting, since, seen: now, told });
+impl Watched {
+    /// Those of the configuration's feeds in their order, then those of its broken feeds.
+    fn all(config: &Config) -> Vec<Self> {
+        let watched = |(index, name): (usize, &str)| Self {
+            name: name.to_owned(),
+            topic: format!("feed {name}"),
+            has_listeners: !config.alerts.channels().is_empty(),
+            last_suspended: None,
+            running_since: None,
+            expectation: (config.feeds.get(index).and_then(|feed| feed.expect.as_ref()))
+                .map(|_| Expectation::new(config.alerts.patience)),
+        };
+        config.feed_names().enumerate().map(watched).collect()
     }
 
-    pub fn loaded(&mut self, report: &Report) {
-        self.loads.insert(report.feed.clone(), report.finished_at.unwrap_or(report.started_at));
-    }
-
-    /// A file that stays refused is a topic of its own, so that it does not hide an outage.
-    pub fn polled(
-        &mut self,
-        feed: &str,
-        number: usize,
-        source: &str,
-        failure: Option<&Fault>,
-        refusal: Option<&Fault>,
-    ) {
-        let files = failure.is_none().then_some(("files", refusal, "no file is refused any more"));
-        for (part, fault, otherwise) in [("source", failure, "it is polled again")].into_iter().chain(files) {
-            let kind = if fault.is_some() { AlertKind::SourceFailing } else { AlertKind::SourceWorking };
-            let detail = format!("Source {number} ({source}): {}", fault.map_or(otherwise, |fault| &fault.message));
-            let is_lasting = fault.is_some_and(|fault| fault.blame != Blame::Passing);
-            self.see(format!("{part} {feed} {number}"), Alert::about_feed(kind, feed, detail), is_lasting);
+    fn look_at_condition(&mut self, feed: Option<&Feed>, state: &FeedState, patience: Duration, heard: &mut Heard) {
+        let is_blind =
+            |feed: &&Feed| state.last_scan.is_some_and(|at| at.elapsed() > feed.poll_interval + SCAN_OVERDUE);
+        let (kind, detail) = match (&state.condition, feed.filter(is_blind)) {
+            (Condition::Starting, _) => return,
+            (Condition::Paused(reason), _) => (AlertKind::Paused, reason.clone()),
+            (Condition::Retrying(reason), _) => (AlertKind::Stalled, reason.clone()),
+            (Condition::Working, Some(feed)) => {
+                (AlertKind::Stalled, format!("{} does not answer", feed.inbox.display()))
+            }
+            (Condition::Working, None) if heard.is_clear(&self.topic) => return,
+            (Condition::Working, None) => (AlertKind::Resumed, String::new()),
+        };
+        // Work on the database is what a pause is for, and the feed needs a moment to find that it is done.
+        let has_had_time = self.last_suspended.is_none_or(|at| at.elapsed() >= RECOVERY.min(patience));
+        heard.see(&self.topic, Alert::about_feed(kind, &self.name, detail), kind == AlertKind::Paused && has_had_time);
+        if state.suspension.is_some() && !kind.is_all_clear() {
+            heard.excuse(&self.topic);
+            self.last_suspended = Some(Instant::now());
         }
     }
 
-    fn look_at(&mut self, feed: &Feed, state: &FeedState) {
-        let is_blind = state.last_scan.is_some_and(|at| at.elapsed() > feed.poll_interval + SCAN_OVERDUE);
-        let (kind, detail) = match &state.condition {
-            Condition::Paused(reason) => (AlertKind::Paused, reason.clone()),
-            Condition::Retrying(reason) => (AlertKind::Stalled, reason.clone()),
-            Condition::Starting => return,
-            Condition::Working if is_blind => (AlertKind::Stalled, format!("{} does not answer", feed.inbox.display())),
-            Condition::Working => (AlertKind::Resumed, String::new()),
-        };
-        self.see(format!("feed {}", feed.name), Alert::about_feed(kind, &feed.name, detail), kind == AlertKind::Paused);
-    }
-
-    /// The changes that have lasted long enough to be told. A run that is ending can wait for none.
-    fn news(&self, patience: Duration, is_final: bool) -> Vec<(String, Alert)> {
-        let is_news = |topic: &Topic| {
-            let is_clear = topic.alert.kind.is_all_clear();
-            let has_lasted = if is_clear {
-                topic.since.elapsed() >= RECOVERY.min(patience)
-            } else {
-                topic.is_lasting || topic.seen - topic.since >= patience
-            };
-            topic.told.is_none_or(|(was_clear, _)| was_clear != is_clear) && (has_lasted || is_final)
-        };
-        self.topics
-            .iter()
-            .filter(|(_, topic)| is_news(topic))
-            .map(|(name, topic)| (name.clone(), topic.alert.clone()))
-            .collect()
+    fn look_at_gaps(&mut self, state: &FeedState, is_final: bool, heard: &mut Heard) {
+        let is_running =
+            state.condition == Condition::Working && state.suspension.is_none() && state.last_scan.is_some();
+        self.running_since = is_running.then(|| self.running_since.unwrap_or_else(Instant::now));
+        let has_found_all = |since: Instant| is_final || state.waiting == 0 || since.elapsed() >= RECOVERY;
+        heard.see_gaps(&self.name, &state.gaps, self.running_since.is_some_and(has_found_all));
     }
 }
 
-/// What the ledger last said of a feed's `expect`.
-struct Asked {
-    again_at: Timestamp,
-    overdue_since: Option<Timestamp>,
+struct Watch {
+    alerter: Arc<Alerter>,
+    config: Arc<Config>,
+    feeds: Vec<Watched>,
+    /// When to ask the ledger for the gaps that earlier processes left open, if that is still to do.
+    inherit_gaps_at: Option<Instant>,
 }
 
 pub async fn run(alerter: Arc<Alerter>, events: Events, once: bool, mut closing: Closing) {
-    let (mut config, mut asked) = (alerter.observer.setup().config, BTreeMap::<String, Asked>::new());
+    let mut watch = Watch::new(alerter.clone(), alerter.observer.setup().config);
     loop {
-        let is_last = tokio::time::timeout(TICK, closing.wait_for(|is_closing| *is_closing)).await.is_ok();
+        let longest = watch.longest_rest();
+        let rest = async {
+            sleep(TICK).await;
+            _ = timeout(longest.saturating_sub(TICK), alerter.watch_bell.notified()).await;
+        };
+        let is_last = tokio::select! {
+            () = rest => false,
+            _ = closing.wait_for(|is_closing| *is_closing) => true,
+        };
         let setup = alerter.observer.setup();
-        if !Arc::ptr_eq(&config, &setup.config) {
-            (config, asked) = (setup.config.clone(), BTreeMap::new());
-            // Sources may have been removed or renumbered.
-            locked(&alerter.heard).topics.retain(|_, topic| topic.told == Some((false, false)));
+        if !Arc::ptr_eq(&watch.config, &setup.config) {
+            watch = Watch::new(alerter.clone(), setup.config.clone());
+            locked(&alerter.heard).forget_after_reload();
         }
-        let states = alerter.observer.feeds();
-        let states = || config.feeds.iter().filter_map(|feed| Some((feed, states.get(&feed.name)?)));
-        if !config.alerts.channels().is_empty() {
-            states().for_each(|(feed, state)| locked(&alerter.heard).look_at(feed, state));
+        if watch.feeds.iter().any(|feed| feed.has_listeners) {
+            watch.inherit_gaps(&setup, once && is_last).await;
+            watch.look(once && is_last);
             tell(&alerter, &setup, once && is_last).await;
         }
-        // A feed that has stopped has its own alert, and a run may yet load what is expected.
-        for (feed, _) in states().filter(|(_, state)| state.condition == Condition::Working && once == is_last) {
-            let Some(expect) = &feed.expect else { continue };
-            let own_load = locked(&alerter.heard).loads.get(&feed.name).copied();
-            let is_current = |asked: &Asked| {
-                Timestamp::now() < asked.again_at && asked.overdue_since.is_none_or(|since| own_load < Some(since))
-            };
-            if !asked.get(&feed.name).is_some_and(is_current) {
-                let answer =
-                    within(LEDGER_PATIENCE, "the database", ask(&alerter, &setup, feed, expect, own_load)).await;
-                let answer = answer.inspect(|answer| {
-                    events(Event::Expected { feed: &feed.name, is_overdue: answer.overdue_since.is_some() })
-                });
-                let later = Asked { again_at: Timestamp::now() + LEDGER_PATIENCE, overdue_since: None };
-                asked.insert(feed.name.clone(), answer.unwrap_or(later));
-            }
+        // A run may yet load what is expected.
+        if once == is_last {
+            watch.judge(&setup, once, &events).await;
         }
         if is_last {
             return;
+        }
+    }
+}
+
+impl Watch {
+    fn new(alerter: Arc<Alerter>, config: Arc<Config>) -> Self {
+        let inherit_gaps_at = config.feeds.iter().any(|feed| feed.gapless).then(Instant::now);
+        Self { alerter, feeds: Watched::all(&config), config, inherit_gaps_at }
+    }
+
+    /// How long it may be until the next look, if no event rings.
+    fn longest_rest(&self) -> Duration {
+        let now = Timestamp::now();
+        let until_due = |expectation: &Expectation| match expectation.answer.again_at.duration_since(now).try_into() {
+            _ if expectation.is_catching_up() => TICK,
+            Ok(rest) => IDLE_TICK.min(rest),
+            // It has not been asked because it is suspended or has stopped, and an event will end that.
+            Err(_) => IDLE_TICK,
+        };
+        let has_listeners = self.feeds.iter().any(|feed| feed.has_listeners);
+        let for_topics = has_listeners.then(|| if locked(&self.alerter.heard).has_untold() { TICK } else { IDLE_TICK });
+        let for_deadlines = self.feeds.iter().filter_map(|feed| feed.expectation.as_ref()).map(until_due);
+        for_deadlines.chain(for_topics).min().unwrap_or(Duration::MAX)
+    }
+
+    async fn inherit_gaps(&mut self, setup: &Setup, is_final: bool) {
+        // Until a feed works, the ledger may be out of reach, and waiting for it would delay the alert that says so.
+        let is_any_working =
+            || locked(&self.alerter.observer.feeds).values().any(|state| state.condition == Condition::Working);
+        if self.inherit_gaps_at.is_some_and(|at| is_final || at <= Instant::now()) && is_any_working() {
+            let work = in_ledger(setup, |ledger, session| ledger.open_gaps(session));
+            let open = within(LEDGER_PATIENCE, "the database", work).await;
+            self.inherit_gaps_at = open.is_err().then(|| Instant::now() + LEDGER_PATIENCE);
+            let mut heard = locked(&self.alerter.heard);
+            open.into_iter().flatten().for_each(|(topic, feed)| heard.inherit_gap(feed, topic));
+        }
+    }
+
+    fn look(&mut self, is_final: bool) {
+        let (states, mut heard) = (locked(&self.alerter.observer.feeds), locked(&self.alerter.heard));
+        for (index, watched) in self.feeds.iter_mut().enumerate().filter(|(_, watched)| watched.has_listeners) {
+            let (Some(state), feed) = (states.get(&watched.name), self.config.feeds.get(index)) else { continue };
+            watched.look_at_condition(feed, state, self.config.alerts.patience, &mut heard);
+            watched.look_at_gaps(state, is_final, &mut heard);
+        }
+    }
+
+    fn questions(&mut self, is_ending: bool) -> Vec<Question> {
+        let (states, heard) = (locked(&self.alerter.observer.feeds), locked(&self.alerter.heard));
+        let question = |(index, (watched, feed)): (usize, (&mut Watched, &Feed))| {
+            let (expectation, state) = (watched.expectation.as_mut()?, states.get(&feed.name)?);
+            let own_load = heard.loads.get(&feed.name).copied();
+            expectation.is_due(feed, state, own_load, is_ending).then_some((index, own_load))
+        };
+        self.feeds.iter_mut().zip(&self.config.feeds).enumerate().filter_map(question).collect()
+    }
+
+    async fn judge(&mut self, setup: &Setup, is_ending: bool, events: &Events) {
+        for questions in self.questions(is_ending).chunks(AT_A_TIME) {
+            let answers = expected::ask(&self.alerter, setup, questions).await;
+            for ((index, _), answer) in questions.iter().zip(answers) {
+                let Watched { name, expectation, .. } = &mut self.feeds[*index];
+                expectation.iter_mut().for_each(|expectation| expectation.answer = answer);
+                if answer.is_judged {
+                    events(Event::Expected { feed: name, is_overdue: answer.overdue_since.is_some() });
+                }
+            }
         }
     }
 }
@@ -149,70 +189,33 @@ async fn tell(alerter: &Alerter, setup: &Setup, is_final: bool) {
     let channels = setup.config.alerts.channels();
     let news = locked(&alerter.heard).news(setup.config.alerts.patience, is_final);
     let mut is_reachable = true;
-    for (name, alert) in news {
-        let work = {
-            let (name, alert, channels) = (name.clone(), alert.clone(), channels.clone());
-            in_ledger(setup, move |ledger, session| {
-                ledger.bring_up_to_date(session)?;
-                ledger.add_change(session, &channels, &name, &alert)
-            })
-        };
-        let is_added = if is_reachable { within(LEDGER_PATIENCE, "the database", work).await.ok() } else { None };
-        is_reachable = is_added.is_some();
+    for alerts in news.chunks(AT_A_TIME) {
+        let changes =
+            Vec::from_iter(alerts.iter().map(|alert| Change { alert: alert.clone(), channels: channels.clone() }));
+        let work = in_ledger(setup, move |ledger, session| {
+            ledger.bring_up_to_date(session)?;
+            ledger.add_changes(session, &changes)
+        });
+        let added = if is_reachable { within(LEDGER_PATIENCE, "the database", work).await.ok() } else { None };
+        is_reachable = added.is_some();
 
         let mut heard = locked(&alerter.heard);
-        let Some(topic) = heard.topics.get_mut(&name) else { continue };
-        let is_clear = alert.kind.is_all_clear();
-        // The ledger knows nothing of a trouble that was told from memory, so its end is told from there too.
-        let is_ours_to_tell = if is_clear { topic.told == Some((false, false)) } else { !is_reachable };
-        if is_added == Some(true) {
-            alerter.ring();
-        } else if is_ours_to_tell {
-            alerter.send_from_memory(&channels, &alert);
-        } else if !is_reachable {
-            topic.since = Instant::now();
-            continue;
-        } else if is_clear && topic.told.is_none() && setup.config.alerts.has_incidents(Channel::Webhook) {
-            // An earlier process may have opened an incident from memory. PagerDuty ignores the end of one that is not open.
-            alerter.send_in_turn(Channel::Webhook, &alert);
-        }
-        topic.told = Some((is_clear, is_reachable));
-    }
-}
-
-/// Asks the ledger when the feed last loaded, and tells if that is a change.
-async fn ask(
-    alerter: &Alerter,
-    setup: &Setup,
-    feed: &Feed,
-    expect: &Expect,
-    own_load: Option<Timestamp>,
-) -> Result<Asked> {
-    let (feed, channels, expect) = (feed.name.clone(), feed.alert_channels.clone(), expect.clone());
-    let (asked, is_added) = in_ledger(setup, move |ledger, session| {
-        let (topic, now) = (format!("expect {feed}"), Timestamp::now());
-        let last = ledger.last_loaded(session, &feed)?.max(own_load);
-        let since = last.map_or_else(|| ledger.watched_since(session, &topic, &feed), Ok)?;
-        let deadline = expect.deadline(since, last.is_some()).unwrap_or(Timestamp::MAX);
-        let shown = |time: Timestamp| match &expect {
-            Expect::Daily { zone, .. } => {
-                time.to_zoned_datetime(zone.clone()).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
+        for (index, alert) in alerts.iter().enumerate() {
+            let (is_clear, told) = (alert.kind.is_all_clear(), heard.last_word(alert.topic_name()));
+            // The ledger knows nothing of a trouble that was told from memory, so its end is told from there too.
+            let is_ours_to_tell = if is_clear { told.is_some_and(Told::is_trouble_from_memory) } else { !is_reachable };
+            if added.as_ref().is_some_and(|added| added[index]) {
+                alerter.ring();
+            } else if is_ours_to_tell {
+                alerter.send_from_memory(&channels, alert);
+            } else if !is_reachable {
+                heard.start_anew(alert.topic_name());
+                continue;
+            } else if is_clear && told.is_none() && setup.config.alerts.has_incidents(Channel::Webhook) {
+                // An earlier process may have opened an incident from memory. PagerDuty ignores the end of one that is not open.
+                alerter.send_in_turn(Channel::Webhook, alert);
             }
-            Expect::Every(_) => time.strftime("%a %Y-%m-%d %H:%M:%S UTC").to_string(),
-        };
-        let latest =
-            last.map_or("None has been loaded yet.".into(), |last| format!("The last was loaded on {}.", shown(last)));
-        let (kind, detail, asked) = if deadline <= now {
-            let detail = format!("A delivery was due by {}. {latest}", shown(deadline));
-            (AlertKind::Overdue, detail, Asked { again_at: now + ASK_AGAIN, overdue_since: Some(now) })
-        } else {
-            (AlertKind::Arrived, latest, Asked { again_at: deadline, overdue_since: None })
-        };
-        Ok((asked, ledger.add_change(session, &channels, &topic, &Alert::about_feed(kind, &feed, detail))?))
-    })
-    .await?;
-    if is_added {
-        alerter.ring();
+            heard.note_told(alert, is_reachable);
+        }
     }
-    Ok(asked)
 }

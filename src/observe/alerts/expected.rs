@@ -1,0 +1,168 @@
+//! Holds each feed's `expect` against the ledger.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::{Alerter, LEDGER_PATIENCE, Setup, in_ledger, within};
+use crate::config::{Config, Feed};
+use crate::db::Session;
+use crate::ledger::{Change, Ledger, expect_topic};
+use crate::model::{Alert, AlertKind, Result};
+use crate::observe::{Condition, FeedState};
+
+/// The ledger is asked this often whether another replica has loaded what is overdue.
+const ASK_AGAIN: Duration = Duration::from_secs(60);
+/// After a suspension, the files that waited get this long to load. Some may never, such as half of a set.
+const CATCHING_UP: Duration = Duration::from_mins(15);
+
+/// What the ledger last said of a feed's `expect`.
+#[derive(Clone, Copy, Default)]
+pub struct Answer {
+    pub again_at: Timestamp,
+    pub overdue_since: Option<Timestamp>,
+    /// Unset if the ledger did not answer, or if the feed turned out to be paused.
+    pub is_judged: bool,
+}
+
+impl Answer {
+    fn put_off() -> Self {
+        Self { again_at: Timestamp::now() + LEDGER_PATIENCE, ..Self::default() }
+    }
+}
+
+/// Why a feed is not judged yet.
+enum Respite {
+    Suspended,
+    /// It ends when a scan later than `after` finds no file waiting, or else when it has lasted this long.
+    CatchingUp {
+        after: Option<Instant>,
+        since: Instant,
+        longest: Duration,
+    },
+    Over,
+}
+
+pub struct Expectation {
+    respite: Respite,
+    pub answer: Answer,
+}
+
+impl Expectation {
+    pub fn new(patience: Duration) -> Self {
+        let respite = Respite::CatchingUp { after: None, since: Instant::now(), longest: patience };
+        Self { respite, answer: Answer::default() }
+    }
+
+    /// Whether the ledger should be asked now. A run that `is_ending` has loaded all that it will.
+    pub fn is_due(&mut self, feed: &Feed, state: &FeedState, own_load: Option<Timestamp>, is_ending: bool) -> bool {
+        let now = Timestamp::now();
+        if state.suspension.is_some() {
+            self.respite = Respite::Suspended;
+            return false;
+        }
+        if let Respite::Suspended = self.respite {
+            // A short window must not close again before the feed has been judged.
+            let closes = feed.window.as_ref().and_then(|window| window.next_change(now));
+            let longest = closes.map_or(CATCHING_UP, |at| CATCHING_UP.min(at.duration_since(now).unsigned_abs() / 2));
+            self.respite = Respite::CatchingUp { after: Some(Instant::now()), since: Instant::now(), longest };
+        }
+        if let Respite::CatchingUp { after, since, longest } = self.respite {
+            if !(is_ending || state.last_scan > after && state.waiting == 0 || since.elapsed() >= longest) {
+                return false;
+            }
+            self.respite = Respite::Over;
+        }
+        let has_come = self.answer.overdue_since.is_some_and(|since| own_load >= Some(since));
+        // A feed that has stopped has its own alert.
+        state.condition == Condition::Working && (self.answer.again_at <= now || has_come)
+    }
+
+    pub fn is_catching_up(&self) -> bool {
+        matches!(self.respite, Respite::CatchingUp { .. })
+    }
+}
+
+/// A feed's place in the configuration, and when this process last loaded one of its deliveries.
+pub type Question = (usize, Option<Timestamp>);
+
+/// Asks the ledger when the feeds last loaded, and tells of what has changed.
+pub async fn ask(alerter: &Alerter, setup: &Setup, questions: &[Question]) -> Vec<Answer> {
+    let (config, asked) = (Arc::clone(&setup.config), questions.to_vec());
+    let work = in_ledger(setup, move |ledger, session| judge(&config, &asked, ledger, session));
+    let Ok((answers, has_news)) = within(LEDGER_PATIENCE, "the database", work).await else {
+        return vec![Answer::put_off(); questions.len()];
+    };
+    if has_news {
+        alerter.ring();
+    }
+    answers
+}
+
+fn judge(
+    config: &Config,
+    questions: &[Question],
+    ledger: &Ledger,
+    session: &mut Session,
+) -> Result<(Vec<Answer>, bool)> {
+    let names = Vec::from_iter(questions.iter().map(|(index, _)| config.feeds[*index].name.as_str()));
+    let now = Timestamp::now();
+    let records = ledger.watch_records(session, &names)?;
+    // The feed itself may not have noticed its suspension yet.
+    let pauses = ledger.pauses(session)?;
+    let (mut answers, mut changes) = (Vec::new(), Vec::new());
+    for (index, own_load) in questions {
+        let feed = &config.feeds[*index];
+        let is_closed = feed.window.as_ref().is_some_and(|window| window.closed_until(now).is_some());
+        let Some(expect) = feed.expect.as_ref().filter(|_| !is_closed && !pauses.contains_key(&feed.name)) else {
+            answers.push(Answer::put_off());
+            continue;
+        };
+        let record = &records[&feed.name];
+        let last = record.last_load.max(*own_load);
+        let deadline = expect.deadline(last.unwrap_or(record.since), last.is_some()).unwrap_or(Timestamp::MAX);
+        let latest = last.map_or("None has been loaded yet.".into(), |last| {
+            format!("The last was loaded on {}.", expect.shown(last))
+        });
+        let (kind, detail, again_at) = if deadline <= now {
+            (AlertKind::Overdue, format!("A delivery was due by {}. {latest}", expect.shown(deadline)), now + ASK_AGAIN)
+        } else {
+            (AlertKind::Arrived, latest, deadline)
+        };
+        answers.push(Answer { again_at, overdue_since: (deadline <= now).then_some(now), is_judged: true });
+        let alert = Alert::about_feed(kind, &feed.name, detail).in_topic(&expect_topic(&feed.name));
+        changes.push(Change { alert, channels: feed.alert_channels.clone() });
+    }
+    Ok((answers, ledger.add_changes(session, &changes)?.contains(&true)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Suspension;
+
+    #[test]
+    fn a_feed_is_judged_once_the_files_that_waited_have_had_their_chance() {
+        let text = "[database]\nurl = 'sqlite:x'\n[feeds.f]\ninbox = 'in'\nload = [{ table = 'T' }]";
+        let feed = Config::parse(text, "/etc/d.toml".as_ref()).unwrap().feeds.remove(0);
+        let scanned = |waiting| FeedState {
+            condition: Condition::Working,
+            waiting,
+            last_scan: Some(Instant::now() + Duration::from_millis(1)),
+            ..FeedState::default()
+        };
+        let suspended = FeedState { suspension: Some(Suspension::Window { until: Timestamp::MAX }), ..scanned(0) };
+        let mut expectation = Expectation::new(Duration::ZERO);
+        let mut is_due = |state: FeedState| expectation.is_due(&feed, &state, None, false);
+        assert!(!is_due(suspended.clone()));
+        assert!(!is_due(FeedState { last_scan: None, ..scanned(0) }));
+        assert!(!is_due(scanned(1)));
+        assert!(is_due(scanned(0)) && is_due(scanned(1)));
+        assert!(!is_due(suspended) && !is_due(scanned(1)));
+
+        let Respite::CatchingUp { longest, .. } = &mut expectation.respite else { panic!("it has files to load") };
+        *longest = Duration::ZERO;
+        assert!(expectation.is_due(&feed, &scanned(1), None, false));
+    }
+}

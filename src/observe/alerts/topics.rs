@@ -1,0 +1,192 @@
+//! What this process has seen of the troubles that come and go, and which of it has yet to be told.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use crate::model::{Alert, AlertKind, Blame, Event, Fault, Gap, Outcome};
+
+/// A trouble is over when it has stayed away this long, or for `patience` if that is shorter.
+pub const RECOVERY: Duration = Duration::from_secs(30);
+
+/// One thing that may be in trouble, as it was last seen.
+struct Topic {
+    alert: Alert,
+    /// Whether it is a trouble that will not pass by itself.
+    is_lasting: bool,
+    since: Instant,
+    seen: Instant,
+    told: Option<Told>,
+}
+
+/// This process's last word on a topic.
+pub struct Told {
+    /// The trouble's detail, or `None` for the all-clear.
+    trouble: Option<String>,
+    is_in_ledger: bool,
+}
+
+impl Told {
+    pub fn is_trouble_from_memory(&self) -> bool {
+        self.trouble.is_some() && !self.is_in_ledger
+    }
+}
+
+impl Topic {
+    fn is_untold(&self) -> bool {
+        self.told.as_ref().is_none_or(|told| match &told.trouble {
+            Some(detail) => self.alert.is_news_after_trouble(detail),
+            None => !self.alert.kind.is_all_clear(),
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Heard {
+    topics: HashMap<String, Topic>,
+    /// The topics whose state is not the one last told. An idle watch looks at no others.
+    untold: BTreeSet<String>,
+    /// The topics of each feed's gaps that have not been seen to close.
+    gaps: BTreeMap<String, BTreeSet<String>>,
+    /// The feeds that have said what gaps they have since they were started.
+    has_listed_gaps: HashSet<String>,
+    /// When this process last loaded a delivery, by feed.
+    pub loads: HashMap<String, Timestamp>,
+}
+
+/// A sender's name may be too long for the ledger's column.
+fn gap_topic(gap: &Gap) -> String {
+    let sender = blake3::hash(gap.sender.as_deref().unwrap_or_default().as_bytes()).to_hex();
+    format!("gap {} {:.16}", gap.feed, sender.as_str())
+}
+
+impl Heard {
+    /// Says whether the watch should look now.
+    pub fn hear(&mut self, event: Event) -> bool {
+        match event {
+            Event::Filed { report, .. } if report.outcome == Outcome::Loaded => {
+                self.loads.insert(report.feed.clone(), report.finished_at.unwrap_or(report.started_at));
+                true
+            }
+            Event::Polled { feed, number, source, failure, refusal } => {
+                self.polled(feed, number, source, failure, refusal);
+                self.has_untold()
+            }
+            Event::Started { feed, .. } => {
+                self.has_listed_gaps.remove(feed);
+                true
+            }
+            Event::Gaps { feed, .. } => {
+                self.has_listed_gaps.insert(feed.to_owned());
+                true
+            }
+            Event::Working { .. } | Event::Retrying { .. } | Event::Paused { .. } | Event::Suspended { .. } => true,
+            _ => false,
+        }
+    }
+
+    pub fn see(&mut self, name: &str, mut alert: Alert, is_lasting: bool) {
+        let (now, earlier) = (Instant::now(), self.topics.remove(name));
+        let same = earlier.as_ref().filter(|earlier| earlier.alert.kind.is_all_clear() == alert.kind.is_all_clear());
+        let since = same.map_or(now, |same| same.since);
+        alert.at = same.filter(|_| alert.kind != AlertKind::Gap).map_or(alert.at, |same| same.alert.at);
+        let told = earlier.and_then(|earlier| earlier.told);
+        self.topics.insert(name.to_owned(), Topic { alert: alert.in_topic(name), is_lasting, since, seen: now, told });
+        self.sort(name);
+    }
+
+    fn sort(&mut self, name: &str) {
+        if self.topics.get(name).is_some_and(Topic::is_untold) {
+            self.untold.insert(name.to_owned());
+        } else {
+            self.untold.remove(name);
+        }
+    }
+
+    pub fn is_clear(&self, name: &str) -> bool {
+        self.topics.get(name).is_some_and(|topic| topic.alert.kind.is_all_clear())
+    }
+
+    /// What has been seen of the topic so far does not count. Its time starts anew when it is next seen.
+    pub fn excuse(&mut self, name: &str) {
+        self.untold.remove(name);
+        self.start_anew(name);
+    }
+
+    pub fn start_anew(&mut self, name: &str) {
+        if let Some(topic) = self.topics.get_mut(name) {
+            topic.since = Instant::now();
+        }
+    }
+
+    /// A file that stays refused is a topic of its own, so that it does not hide an outage.
+    fn polled(&mut self, feed: &str, number: usize, source: &str, failure: Option<&Fault>, refusal: Option<&Fault>) {
+        let files = failure.is_none().then_some(("files", refusal, "no file is refused any more"));
+        for (part, fault, otherwise) in [("source", failure, "it is polled again")].into_iter().chain(files) {
+            let kind = if fault.is_some() { AlertKind::SourceFailing } else { AlertKind::SourceWorking };
+            let detail = format!("Source {number} ({source}): {}", fault.map_or(otherwise, |fault| &fault.message));
+            let is_lasting = fault.is_some_and(|fault| fault.blame != Blame::Passing);
+            self.see(&format!("{part} {feed} {number}"), Alert::about_feed(kind, feed, detail), is_lasting);
+        }
+    }
+
+    /// A gap that an earlier process told of, and that may have closed since.
+    pub fn inherit_gap(&mut self, feed: String, topic: String) {
+        self.gaps.entry(feed).or_default().insert(topic);
+    }
+
+    /// A feed that has not listed its gaps may only have yet to find them, unless `has_found_all`.
+    pub fn see_gaps(&mut self, feed: &str, gaps: &[Gap], has_found_all: bool) {
+        let mut open = BTreeSet::new();
+        for gap in gaps {
+            let topic = gap_topic(gap);
+            self.see(&topic, Alert::about_gap(gap), true);
+            open.insert(topic);
+        }
+        for topic in self.gaps.remove(feed).unwrap_or_default() {
+            if !open.contains(&topic) && (has_found_all || self.has_listed_gaps.contains(feed)) {
+                let gap = self.topics.get(&topic).map(|topic| format!(" The gap was: {}.", topic.alert.facts()));
+                let detail = format!("No file waits for a missing number any more.{}", gap.unwrap_or_default());
+                self.see(&topic, Alert::about_feed(AlertKind::GapClosed, feed, detail), false);
+            } else {
+                open.insert(topic);
+            }
+        }
+        if !open.is_empty() {
+            self.gaps.insert(feed.to_owned(), open);
+        }
+    }
+
+    /// Sources may have been removed or renumbered. Only this process can end a trouble that it told from memory.
+    pub fn forget_after_reload(&mut self) {
+        self.topics.retain(|_, topic| topic.told.as_ref().is_some_and(Told::is_trouble_from_memory));
+        self.untold.retain(|name| self.topics.contains_key(name));
+    }
+
+    pub fn has_untold(&self) -> bool {
+        !self.untold.is_empty()
+    }
+
+    /// The changes that have lasted long enough to be told. A run that is ending can wait for none.
+    pub fn news(&self, patience: Duration, is_final: bool) -> Vec<Alert> {
+        let has_lasted = |topic: &&Topic| match topic.alert.kind.is_all_clear() {
+            true => topic.since.elapsed() >= RECOVERY.min(patience),
+            false => topic.is_lasting || topic.seen.saturating_duration_since(topic.since) >= patience,
+        };
+        let untold = self.untold.iter().filter_map(|name| self.topics.get(name));
+        untold.filter(|topic| is_final || has_lasted(topic)).map(|topic| topic.alert.clone()).collect()
+    }
+
+    pub fn last_word(&self, name: &str) -> Option<&Told> {
+        self.topics.get(name)?.told.as_ref()
+    }
+
+    pub fn note_told(&mut self, alert: &Alert, is_in_ledger: bool) {
+        if let Some(topic) = self.topics.get_mut(alert.topic_name()) {
+            let trouble = (!alert.kind.is_all_clear()).then(|| alert.detail.clone());
+            topic.told = Some(Told { trouble, is_in_ledger });
+        }
+        self.sort(alert.topic_name());
+    }
+}
