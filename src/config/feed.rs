@@ -10,7 +10,7 @@ use toml::Spanned;
 use toml::de::{DeString, DeTable};
 
 use super::mistakes::Mistakes;
-use super::origin::Files;
+use super::origin::{Files, straightened};
 use super::values::{one_or_more, seconds};
 use super::{
     AuthenticatedBy, CompanionName, Expression, HoldIf, OnDuplicate, OnResend, Patterns, Rule, SameContent, SecretFile,
@@ -234,12 +234,14 @@ impl Feed {
 
         if keys.contains_key("inbox") {
             origin_of("inbox").resolve(&mut self.inbox);
+            self.inbox = straightened(&self.inbox);
         }
         for (folder, key) in [(&mut self.archive, "archive"), (&mut self.error, "error")] {
             if folder.as_os_str().is_empty() {
                 *folder = self.inbox.join(key);
             } else {
                 origin_of(key).resolve(folder);
+                *folder = straightened(folder);
             }
         }
         if let Some(file) = &mut self.zip_password_file {

@@ -4,7 +4,7 @@
 //! to end, and a span alone tells its file.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -68,6 +68,20 @@ fn shift(value: Spanned<DeValue<'_>>, by: usize) -> Spanned<DeValue<'_>> {
         other => other,
     };
     Spanned::new(span, value)
+}
+
+/// Takes `..` out of a path, so that files in different folders give one folder the same path. After a link it stays,
+/// since it then leads elsewhere.
+pub(super) fn straightened(path: &Path) -> PathBuf {
+    let mut straight = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir && straight.file_name().is_some() && !straight.is_symlink() {
+            straight.pop();
+        } else {
+            straight.push(part);
+        }
+    }
+    straight
 }
 
 /// The file that settings came from: what paths are relative to, and what errors point into.

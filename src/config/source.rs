@@ -8,6 +8,7 @@ use toml::Spanned;
 use toml::de::DeValue;
 
 use super::mistakes::Mistakes;
+use super::origin::straightened;
 use super::values::seconds;
 use super::{Feed, OAuth, Origin, SecretFile, Sftp, Store, duration};
 use crate::model::Result;
@@ -234,7 +235,7 @@ impl Source {
             Err("mail comes with no done_marker or checksum_file: give it a feed of its own")
         } else if matches!(self.server, Server::Folder(_)) && self.afterwards != Afterwards::Leave {
             Err("a folder source is only read; to have its files moved, make it the feed's inbox")
-        } else if matches!(&self.server, Server::Folder(folder) if folder.path == feed.inbox) {
+        } else if matches!(&self.server, Server::Folder(folder) if straightened(&folder.path) == feed.inbox) {
             Err("a folder source cannot be the feed's own inbox")
         } else if self.moves_onto_itself() {
             Err("move_to must be another place than the one that is fetched from")

@@ -127,7 +127,7 @@ fn only_the_named_feeds_run_and_all_know_their_neighbours() {
     let mut config = Config::load(&site.path("dropload.toml")).unwrap();
     config.select(&["a".into()]).unwrap();
     let folders = &config.feeds[0].estate.folders;
-    assert!(folders.contains(&site.path("teams/b/in")) && folders.iter().any(|it| it.ends_with("in/broken")));
+    assert!(folders.contains(&site.path("teams/b/in")) && folders.contains(&site.path("teams/a/in/broken")));
 }
 
 #[test]
