@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::text::{counted, printable};
-use super::{Reporting, Status, print_json};
+use super::{Reason, Reporting, Status, print_json};
 use crate::model::{Fault, Outcome, Result};
 use crate::operate::Adoption;
 
@@ -21,6 +21,8 @@ pub struct Arguments {
     /// Compare the counts, and record nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 pub fn main(arguments: &Arguments) -> Result<Status> {
@@ -28,7 +30,9 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     let [feed] = config.feeds_named(arguments.feed.as_deref())?[..] else {
         return Err(Fault::setup("say which feed the files belong to, with --feed"));
     };
-    let adoptions = super::with_books(&config, |books| books.adopt(feed, &arguments.folder, arguments.dry_run))?;
+    let adoptions = super::with_books(&config, |books| {
+        books.adopt(feed, &arguments.folder, arguments.dry_run, arguments.reason.text.as_deref())
+    })?;
     if arguments.reporting.json {
         print_json(&serde_json::json!({ "feed": feed.name, "dry_run": arguments.dry_run, "files": adoptions }));
     } else {

@@ -19,6 +19,8 @@ mod infer;
 mod listener;
 mod man;
 mod pause;
+mod replay;
+mod resubmit;
 mod retry;
 mod run;
 mod schema;
@@ -68,6 +70,10 @@ enum Command {
     Verify(verify::Arguments),
     /// Try a failed, held or undone delivery again
     Retry(retry::Arguments),
+    /// Preview, then load a delivery's mended rejects as a part of it
+    Resubmit(resubmit::Arguments),
+    /// After a restore: preview, then load what the archive has and the ledger lacks
+    Replay(replay::Arguments),
     /// Move a claimed delivery that is stuck to the error folder
     SetAside(set_aside::Arguments),
     /// Preview, then remove one delivery's rows
@@ -199,6 +205,8 @@ pub fn main() -> ExitCode {
         Command::Status(arguments) => status::main(&arguments),
         Command::Verify(arguments) => verify::main(&arguments),
         Command::Retry(arguments) => retry::main(&arguments),
+        Command::Resubmit(arguments) => resubmit::main(&arguments),
+        Command::Replay(arguments) => replay::main(&arguments),
         Command::SetAside(arguments) => set_aside::main(&arguments),
         Command::Undo(arguments) => undo::main(&arguments),
         Command::Adopt(arguments) => adopt::main(&arguments),

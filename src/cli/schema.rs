@@ -40,6 +40,7 @@ pub fn main(Arguments { reporting, from_version }: &Arguments) -> Result<Status>
     let commit = Vec::from_iter((!config.database.is_sqlite()).then(|| "COMMIT".to_owned()));
     let sections = [
         (if version == 0 { "The ledger." } else { "The ledger's upgrade." }, [schema.ledger, commit].concat()),
+        ("For rejected records.", schema.rejects_tables),
         ("For loading.", schema.grants),
         ("Only for verify, adopt and undo.", schema.operator_grants),
     ];

@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use super::{Feed, Rule};
+
 /// For a member with a loaded name and new content.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -55,5 +57,16 @@ impl TryFrom<String> for Percentage {
             .filter(|number| (0.0..=100.0).contains(number))
             .map(Self)
             .ok_or("write a percentage from \"0%\" to \"100%\"")
+    }
+}
+
+impl Feed {
+    pub fn merges(&self) -> bool {
+        self.rules.iter().any(Rule::merges)
+    }
+
+    /// Whether its own SQL or its merges change rows in ways that the ledger cannot follow.
+    pub fn changes_rows_unseen(&self) -> bool {
+        self.has_own_sql() || self.merges()
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 pub use super::resend::Percentage;
 use super::values::{one_or_more, optional_one_or_more};
 use super::{Expression, Origin, Patterns, Positions};
-use crate::model::{Charset, Mask, TableName, Template};
+use crate::model::{Charset, Mask, Name, TableName, Template};
 
 const PLACEHOLDERS: [&str; 5] = ["file", "archive", "delivery", "record", "sender"];
 
@@ -62,9 +62,14 @@ pub struct Rule {
     /// Loads rows that look like totals or notes.
     #[serde(default)]
     pub every_row_is_data: bool,
-    /// Each delivery takes the place of the table's rows.
     #[serde(default)]
-    pub replace: bool,
+    pub replace: Replace,
+    /// The key by which each record updates its row, or else is inserted.
+    #[serde(default, deserialize_with = "one_or_more")]
+    pub merge: Vec<String>,
+    /// With `merge`: a record deletes its row if each of these fields has one of its values.
+    #[serde(default)]
+    pub delete_when: BTreeMap<String, Values>,
 
     /// The file and line, for errors found later.
     #[serde(skip)]
@@ -76,6 +81,24 @@ pub struct Rule {
 pub enum RecordFormat {
     /// A mainframe's variable-length records, each after its descriptor word.
     Rdw,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Values(#[serde(deserialize_with = "one_or_more")] pub Vec<String>);
+
+/// Which of the table's rows each delivery takes the place of.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(untagged, expecting = "write true, or a list of the columns in `set` that mark a slice, such as [\"DAY\"]")]
+pub enum Replace {
+    All(bool),
+    /// Those that have the delivery's `set` values in these columns.
+    Slice(#[serde(deserialize_with = "one_or_more")] Vec<String>),
+}
+
+impl Default for Replace {
+    fn default() -> Self {
+        Self::All(false)
+    }
 }
 
 /// How many of a member's records may be rejected.
@@ -167,6 +190,36 @@ impl Rule {
         self.header.unwrap_or(self.columns.is_empty())
     }
 
+    pub fn replaces_table(&self) -> bool {
+        self.replace == Replace::All(true)
+    }
+
+    pub fn merges(&self) -> bool {
+        !self.merge.is_empty()
+    }
+
+    /// The columns that mark a slice, each with its value from `set`. There are none unless it replaces slices.
+    pub fn slice_columns(&self) -> impl Iterator<Item = (&String, &Template)> {
+        let columns = if let Replace::Slice(columns) = &self.replace { &columns[..] } else { &[] };
+        self.set.iter().filter(|(name, _)| columns.iter().any(|column| Name::typed(column) == Name::typed(name)))
+    }
+
+    fn check_merge_and_slices(&self) -> Result<(), &'static str> {
+        let differs_each_time = |name: &str| ["delivery", "record"].contains(&name);
+        match &self.replace {
+            _ if !self.merges() && !self.delete_when.is_empty() => Err("`delete_when` goes with `merge`"),
+            Replace::All(false) => Ok(()),
+            _ if self.merges() => Err("a load entry has either `merge` or `replace`"),
+            Replace::Slice(columns) if columns.is_empty() || columns.len() != self.slice_columns().count() => {
+                Err("`replace` lists columns that `set` gives a value, each once")
+            }
+            _ if self.slice_columns().flat_map(|(_, value)| value.placeholders()).any(differs_each_time) => Err(
+                "`replace` cannot list a column that is set to {delivery} or {record}, since no earlier row has that value",
+            ),
+            _ => Ok(()),
+        }
+    }
+
     fn check_dialect(&self) -> Result<(), &'static str> {
         let quote = self.quote.map_or(Some('"'), |Quote(quote)| quote.map(char::from));
         let is_syntax = |mark: char| "\r\n".contains(mark) || Some(mark) == quote || Some(mark) == self.escape;
@@ -199,7 +252,7 @@ impl Rule {
             ("records", self.records.is_some()),
             ("sheet", self.sheet.is_some()),
             ("every_row_is_data", self.every_row_is_data),
-            ("replace", self.replace),
+            ("replace", self.replaces_table()),
         ];
         match (&mut self.control, &self.table) {
             (Some(control), None) => {
@@ -214,6 +267,7 @@ impl Rule {
             _ => return Err("a load entry needs either `control` or `table`".into()),
         }
         self.check_dialect()?;
+        self.check_merge_and_slices()?;
         if let Some(mask) = self.date_format.iter().find(|mask| Mask::new(mask).is_none()) {
             return Err(format!("date_format `{mask}` is not an Oracle format such as \"DD/MM/YYYY HH24:MI:SS\""));
         }

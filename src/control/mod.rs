@@ -10,6 +10,9 @@ mod table;
 mod tests;
 
 use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 pub use describe::describe;
 pub use options::Options;
@@ -18,6 +21,11 @@ use crate::model::charset::undecoded_byte;
 use crate::model::layout::{Framing, Layout};
 use crate::model::{Charset, Fault, Result};
 use scanner::Scanner;
+
+/// People keep the command line that runs a control file in one of its comments.
+static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?i)(\b(?:userid\s*=|sqlldr)\s*['"]?[\w$#]+/)[^\s,)]+"#).expect("a valid expression")
+});
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ControlFile {
@@ -29,6 +37,8 @@ pub struct ControlFile {
     pub inline_data: Option<Vec<u8>>,
     /// BLAKE3 of the file.
     pub hash: String,
+    /// Its text up to any data, for the ledger. A login in it is masked.
+    pub text: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -70,7 +80,9 @@ impl ControlFile {
         let text = charset.decoded(bytes);
         let mut scanner = Scanner::new(&text);
         let mut control = load::parse(&mut scanner)?;
-        if scanner.keyword("BEGINDATA") {
+        let has_data = scanner.keyword("BEGINDATA");
+        control.text = LOGIN.replace_all(if has_data { scanner.consumed() } else { &text }, "$1(secret)").into_owned();
+        if has_data {
             let mut below = scanner;
             // Anything but a comment on the same line is the first record.
             if Scanner::new(below.rest_of_line()).is_at_end() {

@@ -94,6 +94,7 @@ pub fn reject_for(fault: &Fault) -> Reject {
         2091 => "deferred constraint violated",
         2290 => "check constraint violated",
         2291 => "parent key not found",
+        2292 => "child record found",
         4088 | 20000..=20999 => "refused by a trigger or function",
         CHARACTER_LOSS => "the database's character set lacks a character of the value",
         14300 | 14400 | 14401 => "no partition for this row",

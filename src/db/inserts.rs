@@ -3,7 +3,10 @@
 use super::repertoire::Repertoire;
 use super::statement::{MAX_BLOCK_VALUE_BYTES, OracleInsert, Statement};
 use super::{Driver, codes};
-use crate::model::{Blame, Fault, Insert, Result, Rows};
+use crate::model::{Blame, Change, Fault, Insert, Result, Rows};
+
+/// A block has no count of rows, so one that has changed none raises this.
+const NO_DATA_FOUND: u32 = 1403;
 
 fn run<D: Driver + ?Sized>(driver: &mut D, statement: &Statement) -> Result<u64> {
     match driver.execute(&statement.sql, &statement.kinds, statement.rows()) {
@@ -16,6 +19,18 @@ fn run<D: Driver + ?Sized>(driver: &mut D, statement: &Statement) -> Result<u64>
 pub fn insert<D: Driver + ?Sized>(driver: &mut D, insert: &Insert, rows: Rows, repertoire: &Repertoire) -> Result<u64> {
     let insert = OracleInsert::new(insert, rows, repertoire)?;
     insert.runs(None).into_iter().map(|rows| run(driver, &insert.statement(rows)?)).sum()
+}
+
+pub fn change<D: Driver + ?Sized>(driver: &mut D, change: &Change, rows: Rows, repertoire: &Repertoire) -> Result<u64> {
+    let statements = OracleInsert::changing(change, rows, repertoire)?;
+    let count = |rows| {
+        let statement = statements.statement(rows)?;
+        match run(driver, &statement) {
+            Err(fault) if statement.is_block && fault.code == Some(NO_DATA_FOUND) => Ok(0),
+            counted => counted,
+        }
+    };
+    statements.runs(None).into_iter().map(count).sum()
 }
 
 /// See [`Session::insert_past_refusals`](super::Session::insert_past_refusals).

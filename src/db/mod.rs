@@ -29,7 +29,7 @@ pub use pool::{Lease, Pool};
 pub use pulse::Pulse;
 pub use session::{LockMode, Param, Session};
 
-use crate::model::{DateTime, Fault, Insert, Kind, Result, Rows, Table, TableName};
+use crate::model::{Change, DateTime, Fault, Insert, Kind, Result, Rows, Table, TableName};
 use repertoire::Repertoire;
 use statement::OracleInsert;
 
@@ -71,6 +71,14 @@ trait Driver: Send {
 
     fn insert(&mut self, insert: &Insert, rows: Rows, repertoire: &Repertoire) -> Result<u64> {
         inserts::insert(self, insert, rows, repertoire)
+    }
+
+    fn prove_change(&mut self, change: &Change) -> Result<()> {
+        self.parse(&OracleInsert::changing(change, Rows::NO_BINDS, &Repertoire::default())?.sql()?)
+    }
+
+    fn change(&mut self, change: &Change, rows: Rows, repertoire: &Repertoire) -> Result<u64> {
+        inserts::change(self, change, rows, repertoire)
     }
 
     /// Runs an insert for every row, and gives those that failed, in order. Each of the others inserted one row.

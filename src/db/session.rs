@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::repertoire::Repertoire;
 use super::{Capabilities, Driver, LOCKED, Pulse, Row, dictionary, inserts};
+use crate::model::Change;
 use crate::model::sql::first_word;
 use crate::model::{Blame, DateTime, Fault, Insert, Kind, Name, Result, Rows, Span, Table, TableName, failpoint};
 
@@ -14,6 +15,11 @@ use crate::model::{Blame, DateTime, Fault, Insert, Kind, Name, Result, Rows, Spa
 pub struct Param(Kind, String);
 
 impl Param {
+    /// `text` is written as in a batch.
+    pub fn of_kind(kind: Kind, text: &str) -> Self {
+        Self(kind, text.to_owned())
+    }
+
     pub fn as_text(&self) -> Option<&str> {
         (self.0 == Kind::Text).then_some(&self.1)
     }
@@ -225,6 +231,24 @@ impl Session {
         }
         let repertoire = self.repertoire.clone();
         self.call(|driver| inserts::insert_past_refusals(driver, insert, rows, &repertoire))
+    }
+
+    /// Runs one step of a merge for each row, in order. Gives the number of the table's rows that it changed.
+    /// After a refusal some of the rows may have had their effect.
+    pub fn change_by_key(&mut self, change: &Change, rows: Rows) -> Result<u64> {
+        if rows.count == 0 {
+            return Ok(0);
+        } else if let Some(fault) = self.unstorable_rows(change.insert, rows)?.into_iter().next() {
+            return Err(fault);
+        }
+        let repertoire = self.repertoire.clone();
+        self.call(|driver| driver.change(change, rows, &repertoire))
+    }
+
+    /// Has the database parse the statement, and runs nothing.
+    pub fn prove_change(&mut self, change: &Change) -> Result<()> {
+        self.check_expressions(change.insert)?;
+        self.call(|driver| driver.prove_change(change))
     }
 
     /// Has the database parse the insert, and runs nothing.

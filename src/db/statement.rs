@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use super::repertoire::Repertoire;
-use crate::model::{ColumnType, Insert, InsertColumn, Kind, Result, Rows, Span};
+use crate::model::{Change, ColumnType, Insert, InsertColumn, Kind, Result, Rows, Span, Verb};
 
 /// The most that SQL takes from a bind, unless it goes straight into a LOB or LONG column (ORA-01461).
 const MAX_SQL_TEXT_BYTES: usize = 4000;
@@ -102,22 +102,34 @@ pub struct OracleInsert<'a> {
     columns: Vec<&'a InsertColumn>,
     /// In the order of `columns`.
     binds: Vec<Bind>,
+    /// For a step of a merge: what it does, and how many of the last `columns` are the key in its condition.
+    change: Option<(Verb, usize)>,
 }
 
 impl<'a> OracleInsert<'a> {
     pub fn new(insert: &'a Insert, rows: Rows<'a>, repertoire: &Repertoire) -> Result<Self> {
+        Self::of(insert, None, rows, repertoire)
+    }
+
+    pub fn changing(change: &Change<'a>, rows: Rows<'a>, repertoire: &Repertoire) -> Result<Self> {
+        Self::of(change.insert, Some(change), rows, repertoire)
+    }
+
+    fn of(insert: &'a Insert, change: Option<&Change<'a>>, rows: Rows<'a>, repertoire: &Repertoire) -> Result<Self> {
         let is_escaped = |column: &InsertColumn, bind| {
             column.column.is_national
                 && !repertoire.is_unicode()
                 && (0..rows.count).any(|row| repertoire.first_lacking(rows.value(row, bind)).is_some())
         };
-        let mut columns = Vec::from_iter(&insert.columns);
+        let mut columns = change.map_or_else(|| Vec::from_iter(&insert.columns), Change::written_columns);
         columns.sort_by_key(|column| {
             column.column.data_type.is_lob().then(|| column.plain_bind().is_some_and(|bind| !is_escaped(column, bind)))
         });
+        columns.extend(change.iter().flat_map(|change| &change.key));
         let mut binds = Vec::new();
         for column in &columns {
-            let takes_any_length = column.plain_bind().is_some() && !column.column.data_type.is_parsed_from_text();
+            let takes_any_length =
+                change.is_none() && column.plain_bind().is_some() && !column.column.data_type.is_parsed_from_text();
             binds.extend(column.binds()?.into_iter().map(|index| Bind {
                 index,
                 kind: insert.binds[index],
@@ -125,7 +137,7 @@ impl<'a> OracleInsert<'a> {
                 takes_any_length,
             }));
         }
-        Ok(Self { insert, rows, columns, binds })
+        Ok(Self { insert, rows, columns, binds, change: change.map(|change| (change.verb, change.key.len())) })
     }
 
     /// The statement for an array of rows.
@@ -139,7 +151,18 @@ impl<'a> OracleInsert<'a> {
     fn sql_with(&self, mut value_of: impl FnMut(&InsertColumn) -> Result<String>) -> Result<String> {
         let names = Vec::from_iter(self.columns.iter().map(|column| column.column.name.to_string()));
         let values: Vec<String> = self.columns.iter().map(|column| value_of(column)).collect::<Result<_>>()?;
-        Ok(format!("INSERT INTO {} ({}) VALUES ({})", self.insert.target(), names.join(", "), values.join(", ")))
+        let target = self.insert.target();
+        let Some((verb, key_length)) = self.change else {
+            return Ok(format!("INSERT INTO {target} ({}) VALUES ({})", names.join(", "), values.join(", ")));
+        };
+        let (mut values, written) = (values, names.len() - key_length);
+        // A CHAR column equals only another CHAR, unless the blanks that fill it are sent too.
+        for (InsertColumn { column, .. }, value) in self.columns.iter().zip(&mut values).skip(written) {
+            if let ColumnType::Text { padded: true, .. } = column.data_type {
+                *value = format!("CAST({value} AS {})", if column.is_national { "NCHAR(1000)" } else { "CHAR(2000)" });
+            }
+        }
+        Ok(verb.sql(&target, &names, &values, written, " FROM DUAL"))
     }
 
     /// The rows in as few runs as there can be. One that needs a LOB, or has a value longer than `longest`, is alone.
@@ -170,7 +193,8 @@ impl<'a> OracleInsert<'a> {
         if self.binds.iter().any(|bind| bind.needs_lob(rows.value(run.start, bind.index))) {
             return self.block(run.start);
         }
-        let is_unchanged = self.binds.iter().enumerate().all(|(place, bind)| bind.index == place && !bind.is_escaped);
+        let is_unchanged = self.binds.len() == rows.width
+            && self.binds.iter().enumerate().all(|(place, bind)| bind.index == place && !bind.is_escaped);
         let (text, cells) = if is_unchanged {
             (rows.text.into(), rows.cells[run.start * rows.width..run.end * rows.width].into())
         } else {
@@ -228,7 +252,8 @@ impl<'a> OracleInsert<'a> {
                 _ => value,
             })
         })?;
-        let sql = format!("DECLARE {declarations}BEGIN {steps}{insert}; END;");
+        let if_none = self.change.map_or("", |_| "IF SQL%ROWCOUNT = 0 THEN RAISE NO_DATA_FOUND; END IF; ");
+        let sql = format!("DECLARE {declarations}BEGIN {steps}{insert}; {if_none}END;");
         Ok(Statement { sql, kinds, text: text.into(), cells: cells.into(), count: 1, is_block: true })
     }
 }

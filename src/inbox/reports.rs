@@ -15,6 +15,7 @@ const PREFIX: &str = ".report-";
 /// No search for `*.log` finds the log of a load that has not committed.
 const PENDING: &str = ".pending";
 const EXTENSIONS: [&str; 3] = [".log", ".bad", ".dsc"];
+const RESUBMITTED: &str = ".resubmitted";
 const MAX_NAME_LENGTH: usize = 180;
 
 /// Someone's text, made fit to be one visible name in a folder.
@@ -26,7 +27,11 @@ pub fn safe_name(text: &str) -> String {
 }
 
 pub(super) fn is_report(name: &OsStr) -> bool {
-    name == REPORT_FILE || EXTENSIONS.iter().any(|extension| name.as_encoded_bytes().ends_with(extension.as_bytes()))
+    name == REPORT_FILE
+        || EXTENSIONS
+            .iter()
+            .chain([&RESUBMITTED])
+            .any(|extension| name.as_encoded_bytes().ends_with(extension.as_bytes()))
 }
 
 /// The name that a dropped file, or its subfolder, takes up beside the reports.
@@ -59,6 +64,11 @@ impl ReportNames {
     /// The name of a delivery's own report.
     pub fn report_file(file: &str) -> &'static str {
         if top_name(file).eq_ignore_ascii_case(REPORT_FILE) { "report~2.json" } else { REPORT_FILE }
+    }
+
+    /// The name of the file that keeps a member's resubmitted records.
+    pub fn resubmitted_of(report_name: &str) -> String {
+        format!("{report_name}{RESUBMITTED}")
     }
 
     /// The names that a member's reports may have.

@@ -7,9 +7,11 @@ use jiff::Timestamp;
 
 use super::Ledger;
 use super::sequences::position_params;
+use super::settings::settings_hash;
 use super::sql::{COUNT_COLUMNS, LedgerSql, Values, count_params, reason_param};
+use crate::config::Feed;
 use crate::db::{Param, Session};
-use crate::model::{DeliveryId, LoadMode, Outcome, Position, Report, Result, VERSION};
+use crate::model::{DeliveryId, LoadMode, Outcome, Report, Result, VERSION};
 
 const HAS_CHANGED_TABLES: &str =
     "D.FINISHED_AT IS NOT NULL AND (D.STATE IN ('loaded', 'adopted', 'undone') OR D.RECORDS_LOADED > 0)";
@@ -23,18 +25,26 @@ pub enum Retry {
     Again,
     /// It is to take the place of the load that it corrects.
     Replace,
+    /// It is loaded again after a restore, in its first place in the order, and with `--replace` if it had that.
+    Replay {
+        replaces: bool,
+    },
 }
 
 impl Retry {
+    const NAMES: [(Self, &str); 4] = [
+        (Self::Again, "again"),
+        (Self::Replace, "replace"),
+        (Self::Replay { replaces: false }, "replay"),
+        (Self::Replay { replaces: true }, "replay-new"),
+    ];
+
     fn as_str(self) -> &'static str {
-        match self {
-            Self::Again => "again",
-            Self::Replace => "replace",
-        }
+        Self::NAMES.iter().find(|(retry, _)| *retry == self).map_or("", |(_, name)| name)
     }
 
     fn parse(text: &str) -> Option<Self> {
-        [Self::Again, Self::Replace].into_iter().find(|retry| retry.as_str() == text)
+        Self::NAMES.iter().find(|(_, name)| *name == text).map(|(retry, _)| *retry)
     }
 }
 
@@ -65,6 +75,14 @@ pub struct Entry {
 impl Entry {
     pub fn new(report: Report) -> Self {
         Self { report, attempts: 0, forced: false, retry: None, source: None, folder: None, reports: None }
+    }
+
+    pub fn replaces(&self) -> bool {
+        matches!(self.retry, Some(Retry::Replace | Retry::Replay { replaces: true }))
+    }
+
+    pub fn is_replayed(&self) -> bool {
+        matches!(self.retry, Some(Retry::Replay { .. }))
     }
 }
 
@@ -214,8 +232,7 @@ impl Ledger {
         self.update(session, id, "ATTEMPTS", vec![attempts.into()])
     }
 
-    /// `position` is the delivery's place in its sender's order, if the feed has one.
-    pub fn record_verdict(&self, session: &mut Session, entry: &Entry, position: Option<&Position>) -> Result<()> {
+    pub fn record_verdict(&self, session: &mut Session, entry: &Entry, feed: &Feed) -> Result<()> {
         let report = &entry.report;
         let mut params = vec![report.outcome.as_str().into(), reason_param(report.reason.as_deref())];
         params.extend(count_params(report.counts));
@@ -224,13 +241,14 @@ impl Ledger {
             [entry.folder.as_deref(), entry.reports.as_deref(), report.load_mode.map(LoadMode::as_str)]
                 .map(Param::from),
         );
-        params.extend(position_params(&report.feed, position));
+        params.extend(position_params(&report.feed, feed.position_of(&report.file).as_ref()));
+        params.push(settings_hash(feed).as_str().into());
         self.update(
             session,
             &report.delivery,
             &format!(
                 "STATE, REASON, {COUNT_COLUMNS}, FILE_BYTES, FINISHED_AT, VERSION, FOLDER, REPORTS, LOAD_MODE, \
-                 SEQUENCE_KEY, SEQUENCE_RANK, SEQUENCE_VALUE"
+                 SEQUENCE_KEY, SEQUENCE_RANK, SEQUENCE_VALUE, SETTINGS_HASH"
             ),
             params,
         )

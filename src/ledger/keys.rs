@@ -53,3 +53,17 @@ pub fn shape_key(feed: &str, sender: Option<&str>, entry: &str, table: &TableNam
 pub(super) fn sequence_key(feed: &str, sender: Option<&str>) -> String {
     key(&[feed, sender.unwrap_or(""), "sequence"])
 }
+
+/// A slice key starts with this many characters that stand for its columns alone.
+pub(super) const SLICE_COLUMNS_LENGTH: usize = 16;
+
+/// `values` are each column's name and value, in the order of the names.
+pub fn slice_key(values: &[(&str, &str)]) -> String {
+    let (names, values): (Vec<&str>, Vec<&str>) = values.iter().copied().unzip();
+    format!("{}{}", &key(&names)[..SLICE_COLUMNS_LENGTH], &key(&values)[SLICE_COLUMNS_LENGTH..])
+}
+
+/// Whether two slices are marked by the same columns, so that they have no row in common unless they are equal.
+pub fn are_cut_alike(slice: &str, other: &str) -> bool {
+    slice.get(..SLICE_COLUMNS_LENGTH) == other.get(..SLICE_COLUMNS_LENGTH)
+}

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use super::Ledger;
+use super::keys::{SLICE_COLUMNS_LENGTH, are_cut_alike};
 use super::sql::{LIST_SIZE, LedgerSql, Values, padded_list, placeholders};
+use super::{Ledger, Placement};
 use crate::db::{NO_SUCH_TABLE, Param, Session};
 use crate::model::{DeliveryId, Lineage, Name, Result, Sketch, TableName};
 
 const COLUMNS: &str = "M.DELIVERY_ID, M.MEMBER_NO, D.FEED, COALESCE(M.FILE_NAME, D.FILE_NAME), M.BYTES, D.SOURCE_ID, M.NAME, M.MEMBER_PATH, M.SENDER, \
     M.CONTENT_HASH, M.LOB_HASH, M.CONTROL_HASH, M.RECORDS_LOADED, M.SKETCH, M.DATA_KEY, M.RECENT_KEY, \
-    T.TABLE_NO, T.STILL_IN, T.RESOLVED_NAME, T.PARTITION_NAME, T.ROWS_LOADED, T.IN_DOUBT, T.DELIVERY_COLUMN, T.FILE_COLUMN";
+    T.TABLE_NO, T.STILL_IN, T.RESOLVED_NAME, T.PARTITION_NAME, T.ROWS_LOADED, T.IN_DOUBT, T.DELIVERY_COLUMN, T.FILE_COLUMN, \
+    T.SLICE_KEY, T.ROWS_INSERTED";
 const MEMBER: &str = "DELIVERY_ID = ? AND MEMBER_NO = ?";
 const NOT_RECENT: &str = "RECENT_KEY = NULL, RECENT_GUARD = NULL, SKETCH = NULL";
 
@@ -56,11 +58,29 @@ pub struct Share {
     /// A name that means that table in this session, as close as possible to what the user wrote.
     pub name: TableName,
     pub partition: Option<Name>,
+    /// The key of the slice that its rows are, if it replaced one.
+    pub slice: Option<String>,
+    /// Its records changed rows by their keys, so `rows` is not a number of rows that the table has.
+    pub is_merged: bool,
     pub rows: u64,
     pub is_in_table: bool,
     /// A later delete may have taken some of the rows, by a cascade or with a partition.
     pub is_in_doubt: bool,
     pub lineage: Lineage,
+}
+
+impl Share {
+    /// Whether its rows are in this place. `None` if some may be.
+    pub fn is_within(&self, place: &Placement) -> Option<bool> {
+        let by_partition = place.partition.as_ref().map_or(Some(true), |it| Some(self.partition.as_ref()? == it));
+        let by_slice = place.slice.as_ref().map_or(Some(true), |slice| {
+            self.slice.as_ref().filter(|own| are_cut_alike(own, slice)).map(|own| own == slice)
+        });
+        match (self.is_in_table && self.table == place.table, by_partition, by_slice) {
+            (false, ..) | (_, Some(false), _) | (.., Some(false)) => Some(false),
+            _ => by_partition.and(by_slice),
+        }
+    }
 }
 
 /// Which loads to find. One that meets any of these is found, once.
@@ -156,9 +176,33 @@ impl Ledger {
 
     /// Every load with rows in this table, with that share alone. `table` is a resolved name.
     pub fn loads_in(&self, session: &mut Session, table: &TableName) -> Result<Vec<Load>> {
+        self.loads_meeting(session, table, "", &[])
+    }
+
+    /// The same, but only those that may have rows in this slice.
+    pub fn loads_in_slice(&self, session: &mut Session, table: &TableName, slice: &str) -> Result<Vec<Load>> {
+        let condition = format!(
+            " AND (T.SLICE_KEY IS NULL OR T.SLICE_KEY = ? OR SUBSTR(T.SLICE_KEY, 1, {SLICE_COLUMNS_LENGTH}) <> ?)"
+        );
+        self.loads_meeting(session, table, &condition, &[slice.into(), slice[..SLICE_COLUMNS_LENGTH].into()])
+    }
+
+    /// The same, but only those that inserted plainly and whose rows are not in doubt.
+    pub fn sure_loads_in(&self, session: &mut Session, table: &TableName) -> Result<Vec<Load>> {
+        self.loads_meeting(session, table, " AND T.ROWS_INSERTED IS NULL AND T.IN_DOUBT IS NULL", &[])
+    }
+
+    /// Loads from version 1 of the ledger are taken to meet the condition.
+    fn loads_meeting(
+        &self,
+        session: &mut Session,
+        table: &TableName,
+        condition: &str,
+        params: &[Param],
+    ) -> Result<Vec<Load>> {
         let (mut loads, by_name) =
-            (BTreeMap::new(), self.select_loads("T.RESOLVED_NAME = ? AND T.STILL_IN IS NOT NULL"));
-        let mut rows = session.select(&by_name, &[table.to_string().as_str().into()])?;
+            (BTreeMap::new(), self.select_loads(&format!("T.RESOLVED_NAME = ? AND T.STILL_IN IS NOT NULL{condition}")));
+        let mut rows = session.select(&by_name, &[&[table.to_string().as_str().into()], params].concat())?;
         for name in self.names_in_version_1(session)? {
             if self.table_names.resolve(session, name)?.as_ref() == Some(table) {
                 let sql = self.select_loads("T.STILL_IN = ? AND T.RESOLVED_NAME IS NULL");
@@ -211,8 +255,11 @@ impl Ledger {
                 let is_in_table = written.is_some();
                 let name = written.filter(|_| here.as_ref() == Some(&table)).unwrap_or_else(|| table.clone());
                 let (partition, rows, is_in_doubt) = (row.optional().map(Name::exact), row.number()?, row.flag()?);
-                let lineage = row.lineage();
-                shares.insert(place, Share { number, table, name, partition, rows, is_in_table, is_in_doubt, lineage });
+                let (lineage, slice, is_merged) = (row.lineage(), row.optional(), row.optional().is_some());
+                shares.insert(
+                    place,
+                    Share { number, table, name, partition, slice, is_merged, rows, is_in_table, is_in_doubt, lineage },
+                );
             }
         }
         Ok(())
@@ -268,7 +315,8 @@ impl Ledger {
              WHERE DELIVERY_ID = ? AND STATE IN ('loaded', 'adopted', 'replaced')",
             self.table("MEMBERS")
         );
-        session.send(&sql, &id)
+        session.send(&sql, &id)?;
+        session.send(&format!("DELETE FROM {} WHERE DELIVERY_ID = ?", self.table("RESUBMITTED")), &id)
     }
 
     pub fn put_in_doubt(&self, session: &mut Session, shares: &[ShareId]) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Members' rows, and their rows for each table.
 
-use super::sql::{COUNT_COLUMNS, LedgerSql, Values, count_params, fits_whole, reason_param};
+use super::sql::{COUNT_COLUMNS, LedgerSql, Values, count_params, fits_whole, merged_params, reason_param};
 use super::{Keys, Ledger};
 use crate::db::{Param, Session};
 use crate::model::{DeliveryId, MemberReport, Name, Report, Result, Shape, Sketch, TableName, TableReport};
@@ -9,8 +9,8 @@ const IDENTITY_COLUMNS: &str = "REPORTS, MEMBER_NO, NAME, MEMBER_PATH, SENDER, B
     STARTED_AT, REPORT_NAME, FILE_NAME";
 const KEY_COLUMNS: &str =
     "NAME_KEY, RECENT_KEY, RECENT_GUARD, DATA_KEY, DATA_GUARD, SKETCH, STAYS_KNOWN, SHAPE_KEY, SHAPE";
-const TABLE_COLUMNS: &str =
-    "MEMBER_NO, TABLE_NAME, ROWS_LOADED, ROWS_REJECTED, FAILED_WHEN, ALL_NULL, DELIVERY_COLUMN, FILE_COLUMN";
+const TABLE_COLUMNS: &str = "MEMBER_NO, TABLE_NAME, ROWS_LOADED, ROWS_REJECTED, FAILED_WHEN, ALL_NULL, DELIVERY_COLUMN, FILE_COLUMN, \
+    ROWS_INSERTED, ROWS_UPDATED, ROWS_DELETED";
 const MAX_REJECTS_TEXT: usize = 4000;
 
 /// Where the rows of one `INTO TABLE` clause are.
@@ -19,6 +19,14 @@ pub struct Placement {
     /// Its resolved name.
     pub table: TableName,
     pub partition: Option<Name>,
+    /// The key of the slice that they are, if their load entry replaces slices.
+    pub slice: Option<String>,
+}
+
+impl Placement {
+    pub fn whole(table: &TableName) -> Self {
+        Self { table: table.clone(), partition: None, slice: None }
+    }
 }
 
 /// All that the ledger records of a member.
@@ -108,13 +116,16 @@ impl Ledger {
                 params.extend([table.loaded, table.rejected, table.failed_when, table.all_null].map(Param::from));
                 let lineage = [&table.lineage.delivery_column, &table.lineage.file_column];
                 params.extend(lineage.map(|column| column.as_ref().map(Name::as_str).into()));
+                params.extend(merged_params(table.merged));
                 params.extend([id.as_str().into(), (index as u64 + 1).into(), placement.map(|_| name.as_str()).into()]);
                 params.push(placement.map(|place| place.table.to_string()).as_deref().into());
                 params.push(placement.and_then(|place| place.partition.as_ref()).map(Name::as_str).into());
+                params.push(placement.and_then(|place| place.slice.as_deref()).into());
                 rows.push(params);
             }
         }
-        let columns = format!("{TABLE_COLUMNS}, DELIVERY_ID, TABLE_NO, STILL_IN, RESOLVED_NAME, PARTITION_NAME");
+        let columns =
+            format!("{TABLE_COLUMNS}, DELIVERY_ID, TABLE_NO, STILL_IN, RESOLVED_NAME, PARTITION_NAME, SLICE_KEY");
         session.send(&self.insert_sql("TABLES", &columns), &rows)
     }
 
@@ -156,6 +167,7 @@ impl Ledger {
                 failed_when: row.number()?,
                 all_null: row.number()?,
                 lineage: row.lineage(),
+                merged: row.merged()?,
             };
             if let Ok(index) = report.members.binary_search_by_key(&number, |member| member.number) {
                 report.members[index].tables.push(table);

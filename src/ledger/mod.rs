@@ -8,10 +8,14 @@ mod history;
 mod keys;
 mod listing;
 mod loads;
+mod long_texts;
 mod members;
 mod pauses;
+mod rejects_table;
+mod resubmitted;
 mod schema;
 mod sequences;
+mod settings;
 mod sql;
 
 use std::sync::Arc;
@@ -20,10 +24,11 @@ pub use activity::*;
 pub use alerts::*;
 pub use deliveries::{Entry, Latest, Locked, Retry};
 pub use history::{Action, this_user};
-pub use keys::{Keys, content_key, name_key, named_content_key, recent_key, shape_key};
+pub use keys::{Keys, content_key, name_key, named_content_key, recent_key, shape_key, slice_key};
 pub use listing::*;
 pub use loads::{Load, LoadId, Search, Share, ShareId};
 pub use members::{MemberRow, Placement};
+pub use rejects_table::{RejectRow, RejectsTable};
 pub use sequences::LONGEST_POSITION;
 
 use crate::config::Database;

@@ -11,13 +11,15 @@ use crate::model::{Fault, Result, failpoint};
 /// then fails at its next load, before it can commit a row that the new rules would not know of.
 const MIGRATIONS: [&str; 2] = [include_str!("version_1.sql"), include_str!("version_2.sql")];
 
-const PRIVILEGES: [(&str, &str); 9] = [
+const PRIVILEGES: [(&str, &str); 11] = [
     ("DELIVERIES", "SELECT, INSERT, UPDATE"),
     ("MEMBERS", "SELECT, INSERT, UPDATE, DELETE"),
     ("TABLES", "SELECT, INSERT, UPDATE, DELETE"),
     ("HISTORY", "SELECT, INSERT"),
     ("ALERTS", "SELECT, INSERT, UPDATE"),
     ("LOCKS", "SELECT, INSERT, UPDATE"),
+    ("SETTINGS", "SELECT, INSERT"),
+    ("RESUBMITTED", "SELECT, INSERT, DELETE"),
     ("PAUSES", "SELECT, INSERT, DELETE"),
     ("PASSED_OVER", "SELECT, INSERT, DELETE"),
     ("VERSIONS", "SELECT"),
@@ -98,7 +100,18 @@ pub(super) fn as_version_2(name: &str, table: &str) -> String {
             "V.*, CASE WHEN V.STATE IN ('loaded', 'adopted') THEN V.CONTENT_HASH END AS DATA_KEY",
             &["MEMBER_PATH", "LOB_HASH", "SKETCH", "RECENT_KEY", "SHAPE_KEY", "SHAPE", "FILE_NAME"][..],
         ),
-        "TABLES" => ("V.*", &["RESOLVED_NAME", "PARTITION_NAME", "IN_DOUBT"][..]),
+        "TABLES" => (
+            "V.*",
+            &[
+                "RESOLVED_NAME",
+                "PARTITION_NAME",
+                "IN_DOUBT",
+                "SLICE_KEY",
+                "ROWS_INSERTED",
+                "ROWS_UPDATED",
+                "ROWS_DELETED",
+            ][..],
+        ),
         "DELIVERIES" => ("V.*", &["SOURCE_ID", "LOAD_MODE", "RETRY_KIND"][..]),
         _ => return table.to_owned(),
     };

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 
 use super::escapes::{ESCAPE_SIZE, escape, unescape};
 use crate::db::{Param, Row, Session, UNIQUE_VIOLATED};
-use crate::model::{Counts, DateTime, DeliveryId, Fault, Lineage, Name, Outcome, RejectCount, Result, TableName};
+use crate::model::{
+    Counts, DateTime, DeliveryId, Fault, Kind, Lineage, Merged, Name, Outcome, RejectCount, Result, TableName,
+};
 
 pub const COUNT_COLUMNS: &str = "RECORDS_READ, RECORDS_LOADED, RECORDS_REJECTED, RECORDS_DISCARDED, RECORDS_SKIPPED";
 /// The most that a reason takes of its column, in bytes.
@@ -111,6 +113,11 @@ pub fn count_params(counts: Counts) -> [Param; 5] {
     [counts.read, counts.loaded, counts.rejected, counts.discarded, counts.skipped].map(Param::from)
 }
 
+pub fn merged_params(merged: Option<Merged>) -> [Param; 3] {
+    let counts = merged.map(|merged| [merged.inserted, merged.updated, merged.deleted].map(|count| count.to_string()));
+    counts.unwrap_or_default().map(|count| Param::of_kind(Kind::Number, &count))
+}
+
 /// Takes a result row's values in turn. One that cannot be read is an error, since a decision may rest on it.
 pub struct Values(std::vec::IntoIter<String>);
 
@@ -182,6 +189,12 @@ impl Values {
 
     pub fn lineage(&mut self) -> Lineage {
         Lineage { delivery_column: self.optional().map(Name::exact), file_column: self.optional().map(Name::exact) }
+    }
+
+    pub fn merged(&mut self) -> Result<Option<Merged>> {
+        let inserted = self.parsed("a whole number", |text| text.parse().ok())?;
+        let (updated, deleted) = (self.number()?, self.number()?);
+        Ok(inserted.map(|inserted| Merged { inserted, updated, deleted }))
     }
 
     pub fn rejects(&mut self) -> Result<Vec<RejectCount>> {

@@ -69,6 +69,7 @@ impl<'a> Account<'a> {
             failed_when: 0,
             all_null: 0,
             lineage: lineage.clone(),
+            merged: None,
         };
         Self {
             counts: Counts::default(),

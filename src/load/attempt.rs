@@ -105,6 +105,8 @@ impl Attempt<'_> {
         let (plan, ticket, feed, ledger) = (self.plan, self.ticket, &*self.plan.feed, &self.plan.ledger);
         let fitted = self.pauses.admit(plan, session)?.ok_or(Ending::Postponed(Postponed::Suspended))?;
 
+        plan.record_settings(session)?;
+
         // Claim, and count the attempt.
         self.claim(folder, session)?;
         let (mut entry, names, refusal) = match plan.attempts.count(feed, folder, ticket, session)? {
@@ -250,11 +252,12 @@ impl Attempt<'_> {
 
     fn lock_in_turn(&self, folder: &WorkFolder, session: &mut Session) -> Result<Entry, Halt> {
         let entry = self.lock(session)?;
-        if self.plan.is_serial && !folder.is_first()? {
+        // A replay has its order from the archive.
+        if self.plan.is_serial && !entry.is_replayed() && !folder.is_first()? {
             return Err(Postponed::Busy.into());
         }
         // The check before the claim was made without the feed's lock, and a retry had none.
-        if !entry.forced {
+        if !entry.forced && !entry.is_replayed() {
             wait_for_earlier_numbers(self.plan, &entry.report.file, session)?;
         }
         failpoint("locked", &entry.report.file);

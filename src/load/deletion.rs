@@ -1,9 +1,10 @@
 //! Deleting earlier rows from a user's table, with no loss of rows that hang on them.
 
 use super::row_sets::{self, RowSet, Selection};
+use super::slice::Slice;
 use crate::db::Session;
 use crate::ledger::{Placement, ShareId};
-use crate::model::{Fault, ForeignKey, Name, TableName};
+use crate::model::{Fault, ForeignKey, Result, TableName};
 
 /// ORA-02292. SQLite has one error for both ends of a key, which its driver gives as ORA-02291.
 const CHILD_ROWS_EXIST: [u32; 2] = [2292, 2291];
@@ -13,15 +14,33 @@ const CHILD_ROWS_EXIST: [u32; 2] = [2292, 2291];
 pub struct Deletion {
     /// Its resolved name.
     pub table: TableName,
-    /// The table as the user wrote it, or partitions of it, to be emptied.
-    pub emptied: Vec<(TableName, Option<Name>)>,
+    pub emptied: Vec<Emptied>,
     pub row_sets: Vec<RowSet>,
     /// The ledger's records of all those rows.
     pub shares: Vec<ShareId>,
-    /// Its records of rows that may be in an emptied partition.
+    /// Its records of rows that may be in an emptied partition or slice.
     pub doubted: Vec<ShareId>,
     /// The keys by which the database would delete or change other rows as well.
     pub cascades: Vec<ForeignKey>,
+}
+
+/// A table, a partition or a slice that loses all its rows.
+#[derive(Debug, Clone)]
+pub struct Emptied {
+    pub place: Placement,
+    /// As the user wrote it.
+    pub name: TableName,
+    pub slice: Option<Slice>,
+}
+
+impl Emptied {
+    pub fn selection(&self, session: &Session) -> Result<Selection<'static>> {
+        let from = session.segment_sql(&self.name, self.place.partition.as_ref())?;
+        Ok(match &self.slice {
+            Some(slice) => Selection::of_slice(from, slice),
+            None => Selection::everything(from),
+        })
+    }
 }
 
 /// Why rows were not deleted.
@@ -44,8 +63,8 @@ impl From<Fault> for Refusal {
 
 #[derive(Default)]
 pub struct Deleted {
-    /// How many rows the emptied table or partitions had.
-    pub emptied_rows: u64,
+    /// How many rows each of the emptied places had.
+    pub emptied_rows: Vec<u64>,
     /// The tables that lost rows by a cascade.
     pub cascaded_to: Vec<TableName>,
 }
@@ -68,10 +87,9 @@ pub fn children_first(mut unsorted: Vec<Deletion>, keys: &[ForeignKey]) -> Vec<D
 
 impl Deletion {
     pub fn places(&self) -> Vec<Placement> {
-        let place = |partition| Placement { table: self.table.clone(), partition };
         match self.row_sets[..] {
-            [] => self.emptied.iter().map(|(_, partition)| place(partition.clone())).collect(),
-            _ => vec![place(None)],
+            [] => self.emptied.iter().map(|emptied| Placement { slice: None, ..emptied.place.clone() }).collect(),
+            _ => vec![Placement::whole(&self.table)],
         }
     }
 
@@ -82,11 +100,11 @@ impl Deletion {
             self.check_cascades(&selection, allows_cascade, &mut deleted, session)?;
             selection.delete(session)?;
         }
-        for (name, partition) in &self.emptied {
-            let selection = Selection::everything(session.segment_sql(name, partition.as_ref())?);
+        for emptied in &self.emptied {
+            let (name, selection) = (&emptied.name, emptied.selection(session)?);
             self.check_cascades(&selection, allows_cascade, &mut deleted, session)?;
             let count = selection.delete(session).map_err(|fault| fault.about(format_args!("cannot empty {name}")));
-            deleted.emptied_rows += count?;
+            deleted.emptied_rows.push(count?);
         }
         Ok(deleted)
     }

@@ -2,22 +2,25 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use jiff::Timestamp;
 
 use super::account::{Account, Journal, StopRules};
 use super::dropped_file::DroppedFiles;
-use super::insert::{Destination, Inserter};
+use super::facts::Target;
+use super::insert::{Database, Destination, Inserter};
+use super::merge::Merger;
 use super::plan::{FeedPlan, Fitted, Reader};
 use super::sampler::Sampler;
+use super::slice::Slicing;
 use super::totals::{self, Sums};
 use crate::config::{ErrorLimit, Expression, Feed, Order, Rule};
 use crate::db::Session;
 use crate::inbox::ReportNames;
 use crate::ledger::LONGEST_POSITION;
 use crate::model::layout::SequenceStart;
-use crate::model::{Blame, DeliveryId, Fault, MemberReport, Outcome, Result, Sketch, failpoint};
+use crate::model::{Blame, DeliveryId, Fault, MemberReport, Merged, Outcome, Result, Sketch, failpoint};
 use crate::read::unpack::{self, Allowance, Bytes, Content, Detached, Format, Member, Unpacking};
 use crate::read::{Chunk, ControlPlan, ControlReader, Output, Request, Summary};
 
@@ -65,11 +68,21 @@ pub struct Reading<'a> {
     pub already_loaded: u64,
     /// In place of the delivery's own members.
     pub lob_files: Option<LobFiles<'a>>,
+    /// Set if the content is mended rejects alone, with no skipped lines and no totals: the numbers that they first had.
+    pub mended: Option<&'a [u64]>,
 }
 
 impl<'a> Reading<'a> {
     pub fn of(part: &'a Part, content: &'a Content) -> Self {
-        Self { part, content, sequence_starts: &[], batch_rows: usize::MAX, already_loaded: 0, lob_files: None }
+        Self {
+            part,
+            content,
+            sequence_starts: &[],
+            batch_rows: usize::MAX,
+            already_loaded: 0,
+            lob_files: None,
+            mended: None,
+        }
     }
 }
 
@@ -230,6 +243,9 @@ impl<'a> Delivery<'a> {
             discards: discards.unwrap_or(u64::MAX),
             suspects_setup: true,
         };
+        // Each mended record loads or stays rejected by itself.
+        let is_mended = reading.mended.is_some();
+        let rules = if is_mended { StopRules { errors: u64::MAX, discards: u64::MAX, ..rules } } else { rules };
         let mut account = Account::new(&self.fitted[part.rule].tables, rules, journal);
         (account.sums, account.error_share) = (Sums::for_rule(rule), rule.errors.and_then(ErrorLimit::share));
         if let Some(first_part) = first_part {
@@ -256,6 +272,9 @@ impl<'a> Delivery<'a> {
         let is_slow_to_read = is_shared || content.size > READ_AHEAD_SIZE || !content.format.is_plain_text();
         let result = if is_slow_to_read { read_ahead(read, &mut sink) } else { read(&mut sink) }.and_then(|summary| {
             (account.counts.skipped, report.shape) = (summary.skipped, summary.shape);
+            if is_mended {
+                return Ok(());
+            }
             account.conclude(summary.read)?;
             // If a table has the rows already, the totals were checked when it got them.
             if left_out().next().is_some() {
@@ -271,26 +290,66 @@ impl<'a> Delivery<'a> {
         result.map(|()| sampler.map(|sampler| sampler.sample.sketch))
     }
 
-    pub fn read(&self, reading: Reading, sink: &mut dyn FnMut(&mut Chunk) -> Result<()>) -> Result<Summary> {
-        let Reading { part, content, sequence_starts, batch_rows, already_loaded, lob_files } = reading;
-        let (rule, control) = (&self.plan.feed.rules[part.rule], self.plan.controls[part.rule].as_ref());
-        let read_lob_file = |name: &str| {
-            let file = self.other(self.lob_file(name)?);
-            file.whole().map_err(|fault| fault.about(&file.path))
-        };
+    /// What the placeholders of `set` stand for in a member's rows.
+    fn values_for(&self, part: &Part) -> Result<BTreeMap<String, String>> {
         let mut values = values_of(&self.plan.feed, self.id, &part.file)?;
-        values.extend(groups_of(rule.name_pattern.as_ref(), part.member.name())?);
+        values.extend(groups_of(self.plan.feed.rules[part.rule].name_pattern.as_ref(), part.member.name())?);
         values.extend([
             ("file".into(), part.member.name().to_owned()),
             ("sender".into(), part.member.sender.clone().unwrap_or_default()),
         ]);
+        Ok(values)
+    }
+
+    /// A member's tables, each with the slice that it replaces, if it does.
+    pub fn targets_of(&self, part: &Part) -> Result<Arc<[Target]>> {
+        let (rule, fitted) = (&self.plan.feed.rules[part.rule], &self.fitted[part.rule]);
+        if rule.slice_columns().next().is_none() {
+            return Ok(fitted.targets.clone());
+        }
+        let values = self.values_for(part)?;
+        let narrowed = |(target, slicing): (&Target, &Slicing)| {
+            let slice =
+                slicing.slice_for(&values, &rule.date_format).map_err(|fault| fault.about(&part.member.path))?;
+            Ok(slice.map_or_else(|| target.clone(), |slice| target.narrowed_to(slice)))
+        };
+        fitted.targets.iter().zip(&fitted.slicings).map(narrowed).collect()
+    }
+
+    /// As [`load`](Self::load), straight into the database: by inserts, or by the load entry's merge.
+    pub fn write(
+        &self,
+        loading: Loading,
+        session: &mut Session,
+        journal: &mut dyn Journal,
+        report: &mut MemberReport,
+    ) -> Result<Option<Sketch>> {
+        let Some(merge) = &self.fitted[loading.reading.part.rule].merge else {
+            return self.load(loading, &mut Database::new(session), journal, report);
+        };
+        let mut merger = Merger { merge, session, merged: Merged::default() };
+        let loaded = self.load(loading, &mut merger, journal, report);
+        report.tables.iter_mut().for_each(|table| table.merged = Some(merger.merged));
+        loaded
+    }
+
+    pub fn read(&self, reading: Reading, sink: &mut dyn FnMut(&mut Chunk) -> Result<()>) -> Result<Summary> {
+        let Reading { part, content, sequence_starts, batch_rows, already_loaded, lob_files, mended } = reading;
+        let (rule, control) = (&self.plan.feed.rules[part.rule], self.plan.controls[part.rule].as_ref());
+        let options = control.map(|control| &control.options).filter(|_| mended.is_none());
+        let read_lob_file = |name: &str| {
+            let file = self.other(self.lob_file(name)?);
+            file.whole().map_err(|fault| fault.about(&file.path))
+        };
+        let values = self.values_for(part)?;
         let request = Request {
             values: &values,
-            skip: control.and_then(|control| control.options.skip).unwrap_or(0),
-            load: control.and_then(|control| control.options.load).unwrap_or(u64::MAX),
+            skip: options.and_then(|options| options.skip).unwrap_or(0),
+            load: options.and_then(|options| options.load).unwrap_or(u64::MAX),
             already_loaded,
             limits: content.limits_left(self.plan.feed.limits),
-            totals: rule.totals.as_ref(),
+            totals: rule.totals.as_ref().filter(|_| mended.is_none()),
+            record_numbers: mended.unwrap_or_default(),
             sequence_starts,
             batch_rows,
             read_lob_file: lob_files.unwrap_or(&read_lob_file),

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::decide::{Decision, MemberLoad, Step, check_member, check_step, decide};
+use super::deletion::Emptied;
 use super::delivery::{Delivery, Loading, Reading};
 use super::dropped_file::DroppedFiles;
 use super::facts::{Case, Intent, Known, Member, RowSample, Survey};
@@ -16,7 +17,7 @@ use super::transaction::{judge_reading, loaded_row};
 use super::verdict;
 use crate::db::Session;
 use crate::ledger::{Entry, Ledger};
-use crate::model::{Blame, DeliveryId, Fault, MemberReport, Name, Outcome, Report, Result, TableName};
+use crate::model::{Blame, DeliveryId, Fault, MemberReport, Outcome, Report, Result};
 
 pub struct Rehearsal {
     pub report: Report,
@@ -153,8 +154,7 @@ impl DryRun<'_> {
     }
 
     fn plain_load(&self, member: usize) -> MemberLoad {
-        let fills = vec![true; self.case.survey.members[member].targets.len()];
-        MemberLoad { member, fills, resumes_after: None, replaced_rows: Default::default(), versions: Vec::new() }
+        MemberLoad::plain(member, &self.case.survey.members[member])
     }
 
     fn read(&mut self, load: &MemberLoad, session: &mut Session) -> Result<()> {
@@ -190,26 +190,17 @@ impl DryRun<'_> {
     }
 
     /// Emptying a table takes no grant to read it. Without one, the ledger's count must do.
-    fn rows_to_be_emptied(&self, step: &Step, session: &mut Session) -> Result<Vec<(TableName, u64)>> {
+    fn rows_to_be_emptied(&self, step: &Step, session: &mut Session) -> Result<Vec<(Emptied, u64)>> {
         let mut counts = Vec::new();
-        for deletion in step.deletions.iter().filter(|deletion| !deletion.emptied.is_empty()) {
-            let count = |(name, partition): &(TableName, Option<Name>)| {
-                session.query_count(
-                    &format!("SELECT COUNT(*) FROM {}", session.segment_sql(name, partition.as_ref())?),
-                    &[],
-                )
-            };
-            let rows = match deletion.emptied.iter().map(count).sum() {
+        for emptied in step.deletions.iter().flat_map(|deletion| &deletion.emptied) {
+            let rows = match emptied.selection(session)?.count(session) {
                 Err(Fault { blame: Blame::Setup, .. }) => {
                     let shares = self.case.known.loads.iter().flat_map(|load| &load.shares);
-                    shares
-                        .filter(|share| share.is_in_table && share.table == deletion.table)
-                        .map(|share| share.rows)
-                        .sum()
+                    shares.filter(|share| share.is_within(&emptied.place) == Some(true)).map(|share| share.rows).sum()
                 }
                 counted => counted?,
             };
-            counts.push((deletion.table.clone(), rows));
+            counts.push((emptied.clone(), rows));
         }
         Ok(counts)
     }
@@ -251,5 +242,5 @@ pub fn record_adopted(
     }
     ledger.record_tables(session, id, &rows)?;
     ledger.forget_sketches(session, &Vec::from_iter(keys.iter().flat_map(|keys| keys.outdated.clone())))?;
-    ledger.record_verdict(session, &entry, plan.feed.position_of(&report.file).as_ref()).map(|()| true)
+    ledger.record_verdict(session, &entry, &plan.feed).map(|()| true)
 }

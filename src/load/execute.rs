@@ -128,6 +128,8 @@ impl Execution<'_> {
         let (delivery, mut transaction) = (self.context.examination.delivery, Transaction::new(self.folder));
         let commit = |transaction: &mut Transaction, session: &mut Session| {
             transaction.logs.end(&transaction.members)?;
+            let delivery_id = (delivery.id, self.context.case.intent.is_retried);
+            transaction.rejects.store(delivery.plan, delivery_id, &transaction.members, session)?;
             let subject = transaction.members.first().map_or("", |member| &member.name);
             verdict::commit(&transaction.logs.pending, subject, Some(self.file), session)
         };

@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::config::{Expression, Feed, OnResend};
-use crate::ledger::{Entry, Latest, Load, Placement, Retry, shape_key};
-use crate::model::{DeliveryId, ForeignKey, Name, Position, Shape, Sketch, TableName};
+use super::slice::Slice;
+use crate::config::{Expression, Feed, OnResend, Rule};
+use crate::ledger::{Entry, Latest, Load, Placement, shape_key};
+use crate::model::{DeliveryId, ForeignKey, Name, Position, Shape, Sketch, Table, TableName};
 
 /// One `INTO TABLE` clause, or a header load's table.
 #[derive(Debug, Clone)]
@@ -13,10 +14,33 @@ pub struct Target {
     pub place: Placement,
     /// As the user wrote it.
     pub name: TableName,
-    /// A delivery takes the place of all its rows.
+    /// A delivery takes the place of all its rows, or of those in the slice.
     pub empties: bool,
+    /// Known only for a member, since its values come from names.
+    pub slice: Option<Slice>,
+    /// Records update, insert or delete its rows by their keys.
+    pub merges: bool,
     /// A `SEQUENCE` goes on from the rows that it has.
     pub is_numbered: bool,
+}
+
+impl Target {
+    /// With no partition and no `SEQUENCE`.
+    pub fn plain(rule: &Rule, name: &TableName, table: &Table, empties: bool) -> Self {
+        let (place, name) = (Placement::whole(&table.resolved), name.clone());
+        Self { place, name, empties, slice: None, merges: rule.merges(), is_numbered: false }
+    }
+
+    /// The same table, of which a member replaces only this slice.
+    #[must_use]
+    pub fn narrowed_to(&self, slice: Slice) -> Self {
+        let place = Placement { slice: Some(slice.key()), ..self.place.clone() };
+        Self { place, empties: true, slice: Some(slice), ..self.clone() }
+    }
+
+    pub fn empties_whole_table(&self) -> bool {
+        self.empties && self.place == Placement::whole(&self.place.table)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -76,7 +100,7 @@ pub struct Known {
     pub beginnings: HashSet<(u32, usize)>,
     /// In a feed with an order for each sender: the sender's delivery that is furthest in it, of those that have loaded.
     pub furthest: Option<(DeliveryId, Position)>,
-    /// Only for a feed with its own SQL.
+    /// Only for a feed with its own SQL or with merges.
     pub latest: Option<Latest>,
     /// For a retry in such a feed: a later delivery that has loaded.
     pub later_change: Option<DeliveryId>,
@@ -96,12 +120,14 @@ pub struct Intent {
     pub replaces: bool,
     /// Another loader has loaded it, so the only question is which members the ledger knows.
     pub adopts: bool,
+    /// Its members have loaded, and records that they had rejected are to be added to their rows.
+    pub resubmits: bool,
 }
 
 impl Intent {
     pub fn of(entry: &Entry) -> Self {
-        let replaces = entry.retry == Some(Retry::Replace);
-        Self { is_retried: entry.retry.is_some(), forces: entry.forced, replaces, adopts: false }
+        let is_retried = entry.retry.is_some() && !entry.is_replayed();
+        Self { is_retried, forces: entry.forced, replaces: entry.replaces(), ..Self::default() }
     }
 }
 
@@ -118,6 +144,10 @@ impl Member {
     pub fn shape_key(&self, feed: &Feed, source: Option<&str>) -> String {
         let (entry, table) = (feed.rules[self.rule].members.to_string(), &self.targets[0].place.table);
         shape_key(&feed.name, self.sender.as_deref().or(source), &entry, table)
+    }
+
+    pub fn merges(&self) -> bool {
+        self.targets.iter().any(|target| target.merges)
     }
 
     pub fn loads_into(&self, table: &TableName) -> bool {

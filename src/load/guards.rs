@@ -69,7 +69,7 @@ pub fn keys_for(Case { feed, survey, known, .. }: Case) -> Vec<MemberKeys> {
             name,
             recent: Some(recent),
             recent_guard,
-            stays_known: feed.has_own_sql(),
+            stays_known: feed.changes_rows_unseen(),
             shape,
             ..Keys::default()
         };

@@ -1,6 +1,7 @@
 //! A feed's `before_sql` and `after_sql`, which run inside the delivery's transaction.
 
 use std::collections::BTreeMap;
+use std::ops::Add;
 
 use regex::Regex;
 
@@ -8,7 +9,7 @@ use crate::config::{Expression, Feed};
 use crate::db::{Param, Session, reject_for};
 use crate::ledger::Ledger;
 use crate::model::sql::{first_word, replace_binds};
-use crate::model::{Blame, DeliveryId, Fault, Result};
+use crate::model::{Blame, Counts, DeliveryId, Fault, MemberReport, Merged, Result};
 
 const BLOCKS: [&str; 2] = ["BEGIN", "DECLARE"];
 const STATEMENTS: [&str; 5] = ["INSERT", "UPDATE", "DELETE", "MERGE", "CALL"];
@@ -40,26 +41,35 @@ fn bound(sql: &str, values: &BTreeMap<String, String>) -> Result<(String, Vec<Pa
     Ok((if is_block { sql } else { sql.trim_end_matches(';') }.to_owned(), params))
 }
 
-/// Each statement with its key, and the binds that it may have, with no values.
-fn statements(feed: &Feed) -> (impl Iterator<Item = (&str, &String)>, BTreeMap<String, String>) {
+/// The delivery's values with its counts, which only `after_sql` can bind. A group of the same name comes first.
+pub fn with_counts(values: &BTreeMap<String, String>, members: &[&MemberReport]) -> BTreeMap<String, String> {
+    let Counts { read, loaded, rejected, discarded, .. } = members.iter().map(|member| member.counts).sum();
+    let merges = members.iter().flat_map(|member| &member.tables).filter_map(|table| table.merged);
+    let Merged { inserted, updated, deleted } = merges.fold(Merged::default(), Add::add);
+    let names = ["read", "loaded", "rejected", "discarded", "inserted", "updated", "deleted"];
+    let counts = names.into_iter().zip([read, loaded, rejected, discarded, inserted, updated, deleted]);
+    let is_free = |(name, _): &(&str, u64)| !values.keys().any(|group| group.eq_ignore_ascii_case(name));
+    counts.filter(is_free).map(|(name, count)| (name.to_owned(), count.to_string())).chain(values.clone()).collect()
+}
+
+/// Each statement with its key, and the binds that it may have.
+fn statements(feed: &Feed) -> impl Iterator<Item = (&str, &String, BTreeMap<String, String>)> {
     let names = ["archive", "delivery"].into_iter().chain(feed.name_pattern.iter().flat_map(Expression::group_names));
-    let before = feed.before_sql.iter().map(|sql| ("before_sql", sql));
-    (
-        before.chain(feed.after_sql.iter().map(|sql| ("after_sql", sql))),
-        names.map(|name| (name.to_owned(), String::new())).collect(),
-    )
+    let values = BTreeMap::from_iter(names.map(|name| (name.to_owned(), String::new())));
+    let counted = with_counts(&values, &[]);
+    let before = feed.before_sql.iter().map(move |sql| ("before_sql", sql, values.clone()));
+    before.chain(feed.after_sql.iter().map(move |sql| ("after_sql", sql, counted.clone())))
 }
 
 /// Has the database parse the statements, and runs none.
 pub fn prove(feed: &Feed, session: &mut Session) -> Result<()> {
-    let (mut statements, values) = statements(feed);
-    statements.try_for_each(|(key, sql)| session.parse(&bound(sql, &values)?.0).map_err(|fault| fault.about(key)))
+    statements(feed)
+        .try_for_each(|(key, sql, values)| session.parse(&bound(sql, &values)?.0).map_err(|fault| fault.about(key)))
 }
 
 pub fn check(feed: &Feed) -> Result<()> {
-    let (statements, values) = statements(feed);
-    let committing_dynamic_sql = Regex::new(COMMITTING_DYNAMIC_SQL).expect("a valid expression");
-    for (key, sql) in statements {
+    for (key, sql, values) in statements(feed) {
+        let committing_dynamic_sql = Regex::new(COMMITTING_DYNAMIC_SQL).expect("a valid expression");
         let words = words(sql);
         let is_known = words.first().is_some_and(|first| BLOCKS.iter().chain(&STATEMENTS).any(|known| known == first));
         let commits =
@@ -81,7 +91,7 @@ pub fn binds(feed: &Feed, wanted: &str) -> bool {
         replace_binds(sql, |name| if name.as_str().eq_ignore_ascii_case(wanted) { Err(()) } else { Ok(String::new()) })
             .is_err()
     };
-    statements(feed).0.any(|(_, sql)| finds_it(sql))
+    statements(feed).any(|(_, sql, _)| finds_it(sql))
 }
 
 /// While the statements run, the transaction cannot be committed.

@@ -1,9 +1,10 @@
 //! A load's log, bad file and discard file, in SQL*Loader's form.
 
+use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
 use super::account::Journal;
 use crate::model::{Counts, Fault, Reject, Result, TableReport};
@@ -118,6 +119,19 @@ impl Journal for LogFiles {
     }
 }
 
+/// The numbers of the records that a member's log has as rejected.
+pub fn rejected_numbers(log: &Path) -> Result<BTreeSet<u64>> {
+    let unreadable = |error| Fault::delivery(format!("cannot read {}: {error}", log.display()));
+    let number_in = |line: &[u8]| {
+        str::from_utf8(line).ok()?.strip_prefix("Record ")?.split_once(": Rejected - ")?.0.parse::<u64>().ok()
+    };
+    let mut numbers = BTreeSet::new();
+    for line in BufReader::new(File::open(log).map_err(unreadable)?).split(b'\n') {
+        numbers.extend(number_in(&line.map_err(unreadable)?));
+    }
+    Ok(numbers)
+}
+
 /// The end of a log. Scripts search it, so it has SQL*Loader's words and spacing.
 pub fn summary(tables: &[TableReport], counts: Counts, is_committed: bool) -> String {
     let rows = |count: u64| format!("  {count} Row{}", if count == 1 { "" } else { "s" });
@@ -129,6 +143,7 @@ pub fn summary(tables: &[TableReport], counts: Counts, is_committed: bool) -> St
         } else {
             writeln!(out, "  No rows were loaded.")
         };
+        table.merged.iter().filter(|_| is_committed).for_each(|merged| _ = writeln!(out, "  Merged: {merged}."));
         _ = writeln!(out, "{} not loaded due to data errors.", rows(table.rejected));
         _ = writeln!(out, "{} not loaded because all WHEN clauses were failed.", rows(table.failed_when));
         _ = writeln!(out, "{} not loaded because all fields were null.\n", rows(table.all_null));

@@ -27,8 +27,13 @@ pub fn look_up(
     if replaces {
         loads.extend(loads_beside(ledger, &loads, session)?);
     }
-    let mut emptied = BTreeSet::from_iter(targets().filter(|target| target.empties).map(|target| &target.place.table));
-    let may_delete = replaces || !emptied.is_empty();
+    let emptied = targets().filter(|target| target.empties && target.slice.is_none());
+    let mut emptied = BTreeSet::from_iter(emptied.map(|target| &target.place.table));
+    let slices = BTreeSet::from_iter(targets().filter_map(|it| Some((&it.place.table, it.place.slice.as_ref()?))));
+    for (table, slice) in &slices {
+        loads.extend(ledger.loads_in_slice(session, table, slice)?);
+    }
+    let may_delete = replaces || !emptied.is_empty() || !slices.is_empty();
     if may_delete {
         let rules = BTreeSet::from_iter(survey.members.iter().map(|member| member.rule));
         for rule in rules {
@@ -50,10 +55,10 @@ pub fn look_up(
         loads.extend(ledger.loads_in(session, table)?);
     }
 
-    if feed.has_own_sql() && !loads.is_empty() {
+    if feed.changes_rows_unseen() && !loads.is_empty() {
         known.latest = ledger.latest_change(session, &feed.name)?;
     }
-    if feed.has_own_sql() && intent.is_retried {
+    if feed.changes_rows_unseen() && intent.is_retried {
         known.later_change = ledger.later_change(session, &feed.name, &survey.delivery)?;
     }
     if may_delete && intent.is_retried {
@@ -101,7 +106,7 @@ fn search_for(feed: &Feed, survey: &Survey, intent: Intent) -> Search {
             let names = [&member.name, &version_1_name(&member.name)];
             search.name_keys.extend(names.map(|name| name_key(&feed.name, sender, name)));
         }
-        search.deliveries.extend(member.growth.map(|_| survey.delivery.to_string()));
+        search.deliveries.extend((member.growth.is_some() || intent.resubmits).then(|| survey.delivery.to_string()));
     }
     search
 }

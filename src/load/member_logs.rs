@@ -5,6 +5,7 @@ use std::io::Write;
 
 use super::delivery::{Delivery, Part};
 use super::journal::{LogFiles, summary};
+use crate::config::{ErrorLimit, Percentage};
 use crate::inbox::{PendingReports, ReportNames, WorkFolder};
 use crate::model::{Fault, MemberReport, Outcome, Result, VERSION};
 
@@ -37,7 +38,10 @@ impl MemberLogs {
             control.map_or(String::new(), |path| format!("Control File:   {}\n", path.display())),
             part.member.path,
             delivery.values["archive"].escape_debug(),
-            plan.error_limit(part.rule),
+            match plan.feed.rules[part.rule].errors.and_then(ErrorLimit::share) {
+                Some(Percentage(share)) => format!("{share}%"),
+                None => plan.error_limit(part.rule).to_string(),
+            },
             delivery.fitted[part.rule].description,
         ))?;
         Ok(files)

@@ -1,22 +1,23 @@
 //! A feed with its control files read, and fitted to its tables.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::attempt_count::AttemptCount;
-use super::facts::Target;
+pub use super::fitted::Fitted;
+pub(super) use super::fitted::Reader;
+use super::fitted::{continues_numbering, fit_control, fit_header};
 use super::hooks;
 use crate::config::{
-    Database, ErrorLimit, Expression, Feed, Method, OnResend, Order, Positions, RecordFormat, Rule, SameContent,
-    Transaction,
+    Database, ErrorLimit, Expression, Feed, Method, OnResend, Order, RecordFormat, Rule, SameContent, Transaction,
 };
-use crate::control::{ControlFile, Options, describe};
+use crate::control::{ControlFile, Options};
 use crate::db::Session;
-use crate::ledger::{Ledger, Placement};
-use crate::model::layout::{Field, Framing, Layout, Mode, Role, SequenceStart, Source, TableLayout};
-use crate::model::{Fault, ForeignKey, Lineage, Locale, Name, Result, Table, TableName, Template};
-use crate::read::{ControlPlan, HeaderPlan};
+use crate::ledger::{Ledger, RejectsTable};
+use crate::model::layout::{Framing, Layout, Mode, Source};
+use crate::model::{Charset, Fault, Locale, Name, Result, TableName, Template};
 
 /// A table's description is asked for again after this long, so that a DBA's change is soon seen.
 const FITTED_FOR: Duration = Duration::from_secs(2);
@@ -31,39 +32,9 @@ pub struct FeedPlan {
     locale: Locale,
     fitted: Mutex<Option<(Instant, Arc<Fitted>)>>,
     pub attempts: AttemptCount,
+    has_recorded_settings: AtomicBool,
     /// For each load entry, the placeholders whose values count as part of a member's content.
     pub(super) content_placeholders: Vec<Arc<[String]>>,
-}
-
-pub type Fitted = Vec<FittedRule>;
-
-pub struct FittedRule {
-    pub(super) reader: Reader,
-    /// One for each `INTO TABLE`.
-    pub tables: Vec<(TableName, Lineage)>,
-    pub(super) targets: Arc<[Target]>,
-    /// The columns that a file may not stop having. Empty with a control file.
-    pub(super) watched_columns: Arc<[Name]>,
-    /// The layout in words, for logs.
-    pub description: String,
-    foreign_keys: OnceLock<Vec<ForeignKey>>,
-}
-
-impl FittedRule {
-    /// The keys that refer to its tables. Only a delivery that may delete rows asks.
-    pub(super) fn foreign_keys(&self, session: &mut Session) -> Result<&[ForeignKey]> {
-        if let Some(keys) = self.foreign_keys.get() {
-            return Ok(keys);
-        }
-        let tables = BTreeSet::from_iter(self.targets.iter().map(|target| &target.place.table));
-        let keys = tables.into_iter().map(|table| session.foreign_keys_to(table)).collect::<Result<Vec<_>>>()?;
-        Ok(self.foreign_keys.get_or_init(|| keys.concat()))
-    }
-}
-
-pub(super) enum Reader {
-    Control(Box<ControlPlan>),
-    Header(Box<HeaderPlan>),
 }
 
 impl FeedPlan {
@@ -84,6 +55,7 @@ impl FeedPlan {
             is_serial: false,
             locale,
             fitted: Mutex::default(),
+            has_recorded_settings: false.into(),
             attempts: AttemptCount::new(Ledger::new(database)),
             content_placeholders: feed.rules.iter().map(|rule| content_placeholders(feed, rule)).collect(),
         };
@@ -91,6 +63,7 @@ impl FeedPlan {
         plan.is_serial = replaces
             || feed.order != Order::Mtime
             || matches!(feed.on_resend, Some(OnResend::Replace | OnResend::Reject))
+            || feed.merges()
             || plan.numbers_on();
 
         if plan.numbers_on() && feed.method != Method::Array {
@@ -108,6 +81,9 @@ impl FeedPlan {
         {
             return Err(Fault::setup("on_resend = \"replace\" needs `set` to put {delivery} or {file} in a column")
                 .about(&rule.place));
+        }
+        for (rule, control) in feed.rules.iter().zip(&plan.controls).filter(|(rule, _)| rule.merges()) {
+            check_merge(feed, control.as_ref()).map_err(|why| Fault::setup(why).about(&rule.place))?;
         }
         hooks::check(feed).map_err(|fault| fault.about(&feed.place))?;
         Ok(plan)
@@ -137,18 +113,31 @@ impl FeedPlan {
         (0..self.feed.rules.len()).flat_map(|rule| self.tables_of(rule)).collect()
     }
 
+    /// Whether it empties tables, partitions or slices.
     pub fn empties_tables(&self) -> bool {
-        (0..self.feed.rules.len()).any(|rule| !self.emptied_tables(rule).is_empty())
+        (0..self.feed.rules.len()).any(|rule| !self.replaced_tables(rule).is_empty())
+    }
+
+    /// The tables in which a load entry empties something.
+    pub fn replaced_tables(&self, rule: usize) -> Vec<&TableName> {
+        match self.feed.rules[rule].slice_columns().next() {
+            Some(_) => self.tables_of(rule).collect(),
+            None => self.emptied_tables(rule).into_iter().map(|(table, _)| table).collect(),
+        }
     }
 
     /// Whether a delivery can take the place of earlier rows. `on_request` is `retry --replace`.
     pub fn may_replace_rows(&self, on_request: bool) -> bool {
-        on_request || self.empties_tables() || self.feed.on_resend == Some(OnResend::Replace) || self.feed.has_own_sql()
+        on_request
+            || self.empties_tables()
+            || self.feed.on_resend == Some(OnResend::Replace)
+            || self.feed.changes_rows_unseen()
     }
 
     /// The tables, or their partitions, that a delivery with a member for this load entry empties first.
     pub fn emptied_tables(&self, rule: usize) -> Vec<(&TableName, Option<&Name>)> {
         match &self.controls[rule] {
+            _ if self.feed.rules[rule].slice_columns().next().is_some() => Vec::new(),
             Some(control) => control
                 .layout
                 .tables
@@ -159,7 +148,7 @@ impl FeedPlan {
             None => self.feed.rules[rule]
                 .table
                 .iter()
-                .filter(|_| self.feed.rules[rule].replace)
+                .filter(|_| self.feed.rules[rule].replaces_table())
                 .map(|table| (table, None))
                 .collect(),
         }
@@ -174,9 +163,16 @@ impl FeedPlan {
     /// Fits each load entry to its tables as they are now, and changes nothing.
     pub fn fit(&self, session: &mut Session) -> Result<Fitted> {
         let fit = |(rule, control): (&Rule, &Option<ControlFile>)| {
-            self.fit_rule(session, rule, control.as_ref()).map_err(|fault| fault.about(&rule.place))
+            match control {
+                Some(control) => fit_control(session, rule, control, &self.locale),
+                None => fit_header(session, rule),
+            }
+            .map_err(|fault| fault.about(&rule.place))
         };
         let fitted: Fitted = self.feed.rules.iter().zip(&self.controls).map(fit).collect::<Result<_>>()?;
+        if let Some(table) = &self.feed.rejects_table {
+            RejectsTable(table).insert(session).map_err(|fault| fault.about(&self.feed.place))?;
+        }
         for target in fitted.iter().flat_map(|rule| rule.targets.iter()) {
             self.ledger.note_resolved(&target.name, &target.place.table);
         }
@@ -187,11 +183,7 @@ impl FeedPlan {
     pub fn prove(&self, session: &mut Session) -> Result<Fitted> {
         let fitted = self.fit(session)?;
         for (rule, fitted) in self.feed.rules.iter().zip(&fitted) {
-            let proved = match &fitted.reader {
-                Reader::Control(plan) => plan.inserts.iter().try_for_each(|insert| session.prove(insert)),
-                Reader::Header(plan) => session.prove(&plan.minimal_insert()),
-            };
-            proved.map_err(|fault| fault.about(&rule.place))?;
+            fitted.prove(session).map_err(|fault| fault.about(&rule.place))?;
         }
         hooks::prove(&self.feed, session).map_err(|fault| fault.about(&self.feed.place))?;
         Ok(fitted)
@@ -214,50 +206,47 @@ impl FeedPlan {
         fitted
     }
 
+    /// Has the ledger keep the settings and control files that its loads will name. It commits.
+    pub fn record_settings(&self, session: &mut Session) -> Result<()> {
+        if !self.has_recorded_settings.load(Relaxed) {
+            self.ledger.record_settings(session, &self.feed, self.controls.iter().flatten())?;
+            self.has_recorded_settings.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The character set of a member's records, given what its bad file starts with.
+    pub(super) fn charset_of(&self, rule: usize, preamble: &[u8]) -> Charset {
+        match (Charset::from_mark(preamble), &self.controls[rule]) {
+            (Some((marked, _)), _) => marked,
+            (None, None) => self.feed.rules[rule].encoding.clone().unwrap_or_default(),
+            (None, Some(ControlFile { layout, .. })) => {
+                let declared = layout.charset.clone().unwrap_or_else(|| self.locale.charset.clone());
+                layout.big_endian.into_iter().fold(declared, Charset::with_byte_order)
+            }
+        }
+    }
+
     /// After a fault or a reject, someone is likely to change something.
     pub fn forget_preparation(&self) {
         self.fitted.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
-
-    fn fit_rule(&self, session: &mut Session, rule: &Rule, control: Option<&ControlFile>) -> Result<FittedRule> {
-        let Some(control) = control else { return fit_header(session, rule) };
-        let mut layout = control.layout.clone();
-        let tables: Vec<Table> =
-            layout.tables.iter().map(|table| session.describe(&table.name)).collect::<Result<_>>()?;
-        for (name, template) in &rule.set {
-            set_column(&mut layout, &tables, &Name::typed(name), template)?;
-        }
-        let lineage_of = |fields: &[Field]| {
-            lineage(fields.iter().filter_map(|field| {
-                if let Source::Template(template) = &field.source { Some((&field.name, template)) } else { None }
-            }))
-        };
-        let target = |(layout, table): (&TableLayout, &Table)| Target {
-            place: Placement { table: table.resolved.clone(), partition: layout.partition.clone() },
-            name: layout.name.clone(),
-            empties: layout.mode.empties_table(),
-            is_numbered: layout.fields.iter().any(continues_numbering),
-        };
-        let in_chars = rule.positions == Some(Positions::Characters);
-        Ok(FittedRule {
-            reader: Reader::Control(Box::new(ControlPlan::new(
-                &layout,
-                &tables,
-                &self.locale,
-                in_chars,
-                &rule.date_format,
-            )?)),
-            tables: layout.tables.iter().map(|table| (table.name.clone(), lineage_of(&table.fields))).collect(),
-            targets: layout.tables.iter().zip(&tables).map(target).collect(),
-            watched_columns: Arc::default(),
-            description: describe(&layout),
-            foreign_keys: OnceLock::new(),
-        })
-    }
 }
 
-fn continues_numbering(field: &Field) -> bool {
-    matches!(field.source, Source::Sequence { start: SequenceStart::AfterMax | SequenceStart::AfterCount, .. })
+fn check_merge(feed: &Feed, control: Option<&ControlFile>) -> Result<(), &'static str> {
+    let tables = control.map_or(&[][..], |control| &control.layout.tables);
+    let mut fields = tables.iter().flat_map(|table| &table.fields);
+    if feed.method != Method::Array || feed.transaction == Transaction::Member {
+        Err("`merge` needs the default method and transaction")
+    } else if feed.on_resend == Some(OnResend::Replace) {
+        Err("`merge` does not go with on_resend = \"replace\": a file that comes again is merged like any other")
+    } else if tables.len() > 1 || tables.iter().any(|table| table.mode.empties_table()) {
+        Err("`merge` needs a control file with one INTO TABLE, and neither REPLACE nor TRUNCATE")
+    } else if fields.any(|field| matches!(field.source, Source::Sequence { .. })) {
+        Err("`merge` does not go with SEQUENCE, which would number the updated rows anew: use a sequence's NEXTVAL")
+    } else {
+        Ok(())
+    }
 }
 
 /// The named groups that `set` or the feed's SQL use. Where equal files are normal, the dropped file's name counts too.
@@ -275,7 +264,8 @@ fn read_control(path: &std::path::Path, rule: &Rule, locale: &Locale) -> Result<
     if rule.record_format == Some(RecordFormat::Rdw) {
         control.inputs[0].framing = Framing::Described;
     }
-    match control.layout.tables.iter().find(|table| table.mode == Mode::Insert) {
+    let only_adds = !rule.merges() && rule.slice_columns().next().is_none();
+    match control.layout.tables.iter().find(|table| table.mode == Mode::Insert && only_adds) {
         Some(table) => Err(Fault::setup(format!(
             "{} loads {} with INSERT, which is also the default and fails once the table has rows: write APPEND before INTO TABLE",
             path.display(),
@@ -283,46 +273,4 @@ fn read_control(path: &std::path::Path, rule: &Rule, locale: &Locale) -> Result<
         ))),
         None => Ok(control),
     }
-}
-
-fn fit_header(session: &mut Session, rule: &Rule) -> Result<FittedRule> {
-    let table = rule.table.as_ref().expect("a load entry has a control file or a table");
-    let plan = HeaderPlan::new(rule, session.describe(table)?)?;
-    let place = Placement { table: plan.table().resolved.clone(), partition: None };
-    let set = rule.set.iter().filter_map(|(name, template)| Some((&plan.column_named(name)?.name, template)));
-    Ok(FittedRule {
-        tables: vec![(table.clone(), lineage(set))],
-        description: format!("Table {table}, loaded by the names in the file's header.\n\n"),
-        targets: [Target { place, name: table.clone(), empties: rule.replace, is_numbered: false }].into(),
-        watched_columns: plan.watched_columns().into(),
-        foreign_keys: OnceLock::new(),
-        reader: Reader::Header(Box::new(plan)),
-    })
-}
-
-fn lineage<'a>(set: impl Iterator<Item = (&'a Name, &'a Template)> + Clone) -> Lineage {
-    let holding =
-        |placeholder| set.clone().find(|(_, template)| template.is_just(placeholder)).map(|(name, _)| name.clone());
-    Lineage { delivery_column: holding("delivery"), file_column: holding("file") }
-}
-
-/// Gives the column this value in every table that has it.
-fn set_column(layout: &mut Layout, tables: &[Table], name: &Name, template: &Template) -> Result<()> {
-    if tables.iter().all(|table| table.column(name).is_none()) {
-        return Err(Fault::setup(format!("`set` names {name}, which is not a column of {}", tables[0].name)));
-    }
-    for (layout, _) in layout.tables.iter_mut().zip(tables).filter(|(_, table)| table.column(name).is_some()) {
-        layout.fields.retain(|field| field.name != *name || field.data().is_some());
-        // It must go on taking its part of the record, or the fields after it would shift.
-        for field in layout.fields.iter_mut().filter(|field| field.name == *name) {
-            (field.role, field.sql) = (Role::Filler, None);
-        }
-        layout.fields.push(Field {
-            name: name.clone(),
-            role: Role::Column,
-            source: Source::Template(template.clone()),
-            sql: None,
-        });
-    }
-    Ok(())
 }

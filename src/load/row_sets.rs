@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
 
+use super::slice::Slice;
 use crate::db::{Param, Session};
 use crate::ledger::{Load, Share};
-use crate::model::{ColumnType, Fault, ForeignKey, Name, Result, Table, TableName};
+use crate::model::{Column, ColumnType, Fault, ForeignKey, Name, Result, Table, TableName};
 
 /// Oracle's limit on an `IN` list. Each statement may have to read the whole table, so they are as few as that allows.
 const VALUES_A_STATEMENT: usize = 1000;
@@ -139,8 +140,12 @@ impl<'a> Footprints<'a> {
 
 /// The column's value as it was bound.
 fn unpadded(table: &Table, name: &Name) -> String {
-    match table.column(name).map(|column| column.data_type) {
-        Some(ColumnType::Text { padded: true, .. }) => format!("RTRIM({name})"),
+    table.column(name).map_or_else(|| name.to_string(), unpadded_column)
+}
+
+fn unpadded_column(Column { name, data_type, .. }: &Column) -> String {
+    match data_type {
+        ColumnType::Text { padded: true, .. } => format!("RTRIM({name})"),
         _ => name.to_string(),
     }
 }
@@ -158,7 +163,7 @@ pub struct Selection<'a> {
     from: String,
     /// With a `?` for each value.
     condition: Option<String>,
-    values: Vec<&'a str>,
+    values: Vec<Param>,
     /// The sets that it is made of, which differ only in the value of their last column, and that column in SQL.
     sets: &'a [RowSet],
     last_column: Option<String>,
@@ -187,7 +192,8 @@ pub fn selections<'a>(sets: &'a [RowSet], session: &mut Session) -> Result<Vec<S
             let (last, list) = (unpadded(table, last), vec!["?"; sets.len()].join(", "));
             selection.condition = Some(format!("{}{last} IN ({list})", String::from_iter(before.iter().map(test))));
             let values = before.iter().chain(sets.iter().filter_map(|set| set.tests.last()));
-            selection.values = values.map(|(_, value)| value.as_str()).filter(|value| !value.is_empty()).collect();
+            selection.values =
+                values.map(|(_, value)| value.as_str()).filter(|value| !value.is_empty()).map(Param::from).collect();
             selection.last_column = Some(last);
         }
         selections.push(selection);
@@ -200,6 +206,16 @@ impl Selection<'_> {
         Self { from, condition: None, values: Vec::new(), sets: &[], last_column: None }
     }
 
+    pub fn of_slice(from: String, slice: &Slice) -> Self {
+        let tests = slice.values.iter().map(|(column, ..)| format!("{} = ?", unpadded_column(column)));
+        let values = slice.values.iter().map(|(_, kind, value)| Param::of_kind(*kind, value)).collect();
+        Self { condition: Some(Vec::from_iter(tests).join(" AND ")), values, ..Self::everything(from) }
+    }
+
+    pub fn count(&self, session: &mut Session) -> Result<u64> {
+        Ok(self.count_by(&[], session)?.iter().map(|(_, count)| count).sum())
+    }
+
     /// The condition in SQL. Its binds follow those already in `params`, and are added to them.
     fn bound(&self, params: &mut Vec<Param>) -> String {
         let (mut values, mut in_quotes) = (self.values.iter(), false);
@@ -207,7 +223,7 @@ impl Selection<'_> {
         for character in self.condition.as_deref().unwrap_or("1 = 1").chars() {
             in_quotes ^= character == '"';
             if character == '?' && !in_quotes {
-                params.extend(values.next().map(|value| Param::from(*value)));
+                params.extend(values.next().cloned());
                 sql += &format!(":{}", params.len());
             } else {
                 sql.push(character);

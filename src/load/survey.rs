@@ -92,7 +92,7 @@ impl<'a> Examination<'a> {
                 hash: examined.content.hash.clone(),
                 lob_hash: examined.lob_hash.clone(),
                 content_placeholders: delivery.plan.content_placeholders[part.rule].clone(),
-                targets: delivery.fitted[part.rule].targets.clone(),
+                targets: delivery.targets_of(part)?,
                 watched_columns: delivery.fitted[part.rule].watched_columns.clone(),
                 rows: None,
                 growth: growths.get(&part.number).copied().flatten(),

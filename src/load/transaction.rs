@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::decide::{Hold, MemberLoad, Step, check_correction, check_member, check_step, earlier_versions};
-use super::deletion::{Deletion, Refusal};
+use super::deletion::{Deletion, Emptied, Refusal};
 use super::delivery::{Loading, Part, Reading};
 use super::facts::{Case, Member, Survey};
 use super::guards::{MemberKeys, keys_for};
 use super::halt::{Failure, Halt};
 use super::hooks;
-use super::insert::{Database, Destination};
 use super::lookup::look_up;
 use super::member_logs::MemberLogs;
+use super::reject_spool::RejectSpool;
 use super::stage::{Stage, Stager};
 use super::survey::Examination;
 use crate::db::{LockMode, Session};
 use crate::inbox::WorkFolder;
-use crate::ledger::{Ledger, LoadId, MemberRow, Placement, ShareId};
+use crate::ledger::{Ledger, Load, LoadId, MemberRow, Placement, ShareId};
 use crate::model::{Blame, DeliveryId, MemberReport, Outcome, Result, Sketch, TableName};
 
 /// Each clash means that another load of the name has committed, so this many are not reached in earnest.
@@ -42,6 +42,7 @@ impl Context<'_> {
 
 pub struct Transaction {
     pub logs: MemberLogs,
+    pub rejects: RejectSpool,
     /// Those that were reached.
     pub members: Vec<MemberReport>,
     locks: BTreeMap<Placement, LockMode>,
@@ -49,7 +50,12 @@ pub struct Transaction {
 
 impl Transaction {
     pub fn new(folder: &WorkFolder) -> Self {
-        Self { logs: MemberLogs::new(folder), members: Vec::new(), locks: BTreeMap::new() }
+        Self {
+            logs: MemberLogs::new(folder),
+            rejects: RejectSpool::new(folder),
+            members: Vec::new(),
+            locks: BTreeMap::new(),
+        }
     }
 
     /// Waits for the table locks that the steps need. `false` if it had them all already.
@@ -106,7 +112,11 @@ impl Transaction {
         check_step(case, step, &reports, &emptied)?;
         stage.map_or(Ok(()), |stage| stage.publish(session))?;
         if runs_hooks {
-            hooks::run("after_sql", &case.feed.after_sql, &delivery.values, context.ledger(), delivery.id, session)?;
+            let values = hooks::with_counts(&delivery.values, &reports);
+            hooks::run("after_sql", &case.feed.after_sql, &values, context.ledger(), delivery.id, session)?;
+        }
+        for (load, report) in step.loads.iter().zip(&reports) {
+            doubt_merged_over(context.ledger(), &case.survey.members[load.member], report, session)?;
         }
         complete(context, step, &reports, &sketches, session)
     }
@@ -117,7 +127,11 @@ impl Transaction {
         let indexes = step.skips.iter().map(|skip| skip.member).chain(step.loads.iter().map(|load| load.member));
         let regrown = indexes.map(|index| &survey.members[index]).filter(|member| member.growth.is_some());
         let regrown = regrown.map(|member| LoadId { delivery: survey.delivery.clone(), member: member.number });
-        ledger.forget_members(session, &Vec::from_iter(regrown))?;
+        let mut regrown = Vec::from_iter(regrown);
+        ledger.forget_members(session, &regrown)?;
+        let resumed = step.loads.iter().filter(|load| load.resumes_after.is_some());
+        resumed.for_each(|load| regrown.retain(|id| id.member != survey.members[load.member].number));
+        ledger.forget_resubmitted(session, &regrown)?;
 
         let report = |load: &MemberLoad| {
             context.examination.new_report(context.examination.part(&survey.members[load.member]).0)
@@ -150,11 +164,13 @@ impl Transaction {
             let content = examination.part(member).1.content.unpacked()?;
             let starts = delivery.sequence_starts(part, first_part, session)?;
             let reading = Reading { sequence_starts: &starts, ..Reading::of(part, &content) };
-            let takes_sketch = member.rows.is_none() && case.feed.looks_for_corrections();
+            let takes_sketch = member.rows.is_none() && !member.merges() && case.feed.looks_for_corrections();
             let loading = Loading { reading, fills: &load.fills, first_part, takes_sketch };
-            let mut database = Database::new(session);
-            let destination = stage.map_or(&mut database as &mut dyn Destination, |stage| stage);
-            delivery.load(loading, destination, &mut files, report)
+            let mut journal = self.rejects.beside(&mut files, (delivery.plan, part), load.resumes_after);
+            match stage {
+                Some(stage) => delivery.load(loading, stage, &mut journal, report),
+                None => delivery.write(loading, session, &mut journal, report),
+            }
         };
         let inserted = insert();
         files.close(true)?;
@@ -168,7 +184,7 @@ impl Transaction {
         session.rollback();
         for member in self.members.iter_mut().filter(|member| member.outcome != Outcome::Duplicate) {
             (member.outcome, member.reason, member.counts.loaded) = (*outcome, Some(reason.clone()), 0);
-            member.tables.iter_mut().for_each(|table| table.loaded = 0);
+            member.tables.iter_mut().for_each(|table| (table.loaded, table.merged) = (0, None));
         }
     }
 
@@ -216,7 +232,7 @@ pub fn judge_reading(
 }
 
 /// Gives the rows that each emptied table had.
-fn delete(context: &Context, deletions: &[Deletion], session: &mut Session) -> Result<Vec<(TableName, u64)>, Halt> {
+fn delete(context: &Context, deletions: &[Deletion], session: &mut Session) -> Result<Vec<(Emptied, u64)>, Halt> {
     let (case, ledger, mut emptied) = (context.case, context.ledger(), Vec::new());
     for deletion in deletions {
         let deleted = deletion.run(case.intent.forces, session).map_err(|refusal| match refusal {
@@ -227,7 +243,7 @@ fn delete(context: &Context, deletions: &[Deletion], session: &mut Session) -> R
         ledger.retire(session, &deletion.shares)?;
         ledger.put_in_doubt(session, &deletion.doubted)?;
         doubt_cascaded(ledger, deleted.cascaded_to, session)?;
-        emptied.extend((!deletion.emptied.is_empty()).then(|| (deletion.table.clone(), deleted.emptied_rows)));
+        emptied.extend(deletion.emptied.iter().cloned().zip(deleted.emptied_rows));
     }
     Ok(emptied)
 }
@@ -238,13 +254,27 @@ fn doubt_cascaded(ledger: &Ledger, mut tables: Vec<TableName>, session: &mut Ses
     while let Some(table) = tables.pop() {
         if seen.insert(table.clone()) {
             let loads = ledger.loads_in(session, &table)?;
-            let shares =
-                loads.iter().flat_map(|load| load.shares.iter().map(|share| ShareId(load.id.clone(), share.number)));
-            ledger.put_in_doubt(session, &Vec::from_iter(shares))?;
+            put_in_doubt(ledger, &loads, session)?;
             tables.extend(session.foreign_keys_to(&table)?.into_iter().filter(|key| key.cascades).map(|key| key.child));
         }
     }
     Ok(())
+}
+
+/// A merge may have changed or deleted rows that other loads put into its table.
+pub fn doubt_merged_over(ledger: &Ledger, member: &Member, report: &MemberReport, session: &mut Session) -> Result<()> {
+    for (target, table) in member.targets.iter().zip(&report.tables) {
+        if table.merged.is_some_and(|merged| merged.updated + merged.deleted > 0) {
+            let loads = ledger.sure_loads_in(session, &target.place.table)?;
+            put_in_doubt(ledger, &loads, session)?;
+        }
+    }
+    Ok(())
+}
+
+fn put_in_doubt(ledger: &Ledger, loads: &[Load], session: &mut Session) -> Result<()> {
+    let shares = loads.iter().flat_map(|load| load.shares.iter().map(|share| ShareId(load.id.clone(), share.number)));
+    ledger.put_in_doubt(session, &Vec::from_iter(shares))
 }
 
 /// A member's ledger row once it is loaded.

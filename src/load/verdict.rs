@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::ops::Not;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::announce::announce_verdict;
 use super::dropped_file::DroppedFiles;
@@ -19,7 +21,7 @@ use crate::ledger::Entry;
 use crate::model::{Fault, LoadMode, MemberReport, Outcome, Report, Result, VERSION, failpoint};
 
 /// The folder's name under the archive or error folder.
-fn folder_name(report: &Report) -> String {
+pub fn folder_name(report: &Report) -> String {
     let name = format!("{}.{}", safe_name(&report.file), report.delivery);
     let date = date_folder(report.finished_at.unwrap_or(report.started_at));
     if report.outcome.goes_to_error() { name } else { format!("{date}/{name}") }
@@ -33,7 +35,23 @@ pub fn filed_path(feed: &Feed, entry: &Entry) -> Option<PathBuf> {
     Some(root.join(entry.folder.as_ref().filter(stays_inside)?))
 }
 
-fn write_report(report: &Report, path: &Path) -> Result<()> {
+/// The content of `report.json`: the report, and what else `replay` needs to load the delivery as it was loaded.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FiledReport {
+    #[serde(flatten)]
+    pub report: Report,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub forced: bool,
+    /// It was retried with `--replace`.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub replaces: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+fn write_report(entry: &Entry, path: &Path) -> Result<()> {
+    let (forced, replaces, source) = (entry.forced, entry.replaces(), entry.source.clone());
+    let report = &FiledReport { report: entry.report.clone(), forced, replaces, source };
     let write = || {
         let mut file = File::create(path)?;
         file.write_all(&[&serde_json::to_vec_pretty(report)?[..], b"\n"].concat())?;
@@ -46,20 +64,20 @@ fn write_report(report: &Report, path: &Path) -> Result<()> {
 pub fn rewrite_report(feed: &Feed, entry: &Entry) -> Result<()> {
     let Some(folder) = filed_path(feed, entry).filter(|folder| folder.exists()) else { return Ok(()) };
     let draft = folder.join(".report");
-    write_report(&entry.report, &draft)?;
+    write_report(entry, &draft)?;
     Ok(std::fs::rename(draft, folder.join(ReportNames::report_file(&entry.report.file)))?)
 }
 
 /// What the feed does with the members that have rejects, which decides how those can be mended.
 fn load_mode(plan: &FeedPlan, members: &[MemberReport]) -> LoadMode {
-    let emptied =
-        Vec::from_iter((0..plan.feed.rules.len()).flat_map(|rule| plan.emptied_tables(rule)).map(|(table, _)| table));
+    let emptied = Vec::from_iter((0..plan.feed.rules.len()).flat_map(|rule| plan.replaced_tables(rule)));
     let has_rejects = members.iter().any(|member| member.counts.rejected > 0);
     let mut tables =
         members.iter().filter(|member| member.counts.rejected > 0 || !has_rejects).flat_map(|member| &member.tables);
     match plan.feed.on_resend {
         _ if tables.any(|table| emptied.contains(&&table.table)) => LoadMode::Snapshot,
         _ if plan.feed.has_own_sql() => LoadMode::Custom,
+        _ if plan.feed.merges() => LoadMode::Merge,
         Some(OnResend::Replace) => LoadMode::Resend,
         _ => LoadMode::Append,
     }
@@ -104,10 +122,11 @@ pub fn commit_verdict(
     conclude(plan, entry, members, failure);
 
     transaction.logs.end(&transaction.members)?;
+    transaction.rejects.store(plan, (&entry.report.delivery, entry.retry.is_some()), &transaction.members, session)?;
     let pending = &transaction.logs.pending;
-    write_report(&entry.report, &pending.path_for(ReportNames::report_file(&entry.report.file)))?;
+    write_report(entry, &pending.path_for(ReportNames::report_file(&entry.report.file)))?;
     entry.reports = Some(pending.token.clone());
-    plan.ledger.record_verdict(session, entry, plan.feed.position_of(&entry.report.file).as_ref())?;
+    plan.ledger.record_verdict(session, entry, &plan.feed)?;
     announce_verdict(plan, entry, session)?;
     commit(pending, &entry.report.file, file, session)
 }

@@ -14,11 +14,18 @@ pub enum LoadMode {
     Snapshot,
     /// The feed's own SQL decides.
     Custom,
+    /// It updates, inserts and deletes rows by their keys.
+    Merge,
 }
 
 impl LoadMode {
-    const NAMES: [(Self, &str); 4] =
-        [(Self::Append, "append"), (Self::Resend, "resend"), (Self::Snapshot, "snapshot"), (Self::Custom, "custom")];
+    const NAMES: [(Self, &str); 5] = [
+        (Self::Append, "append"),
+        (Self::Resend, "resend"),
+        (Self::Snapshot, "snapshot"),
+        (Self::Custom, "custom"),
+        (Self::Merge, "merge"),
+    ];
 
     pub fn as_str(self) -> &'static str {
         Self::NAMES[self as usize].1
@@ -31,30 +38,25 @@ impl LoadMode {
 
 /// `mode` is unknown for a delivery that version 0.1.0 loaded.
 pub fn advice_on_rejects(mode: Option<LoadMode>, id: &str) -> String {
+    let resubmit = format!("Correct them there, or in the feed's rejects_table, and run `dropload resubmit {id}`.");
     let how = match mode {
-        Some(LoadMode::Append) => format!(
-            "Correct them and send them under a new name, after any header lines that the control file skips. Before the \
-             whole file is sent again, take its rows out with `dropload undo {id}`."
+        Some(LoadMode::Append) => {
+            format!("{resubmit} Before the whole file is sent again, take its rows out with `dropload undo {id}`.")
+        }
+        Some(LoadMode::Resend) => format!(
+            "{resubmit} Or have the whole file corrected and sent again under the same name: it takes the place of these rows."
         ),
-        Some(LoadMode::Resend) => {
-            "Correct them in the whole file and send that again under the same name: it takes the \
-                                   place of these rows."
-                .into()
-        }
-        Some(LoadMode::Snapshot) => "Correct them in the whole file and send all of it again. This feed replaces its \
-                                     table, so the rejected records alone would take the place of every row."
-            .into(),
+        Some(LoadMode::Snapshot) => format!(
+            "{resubmit} Or have the whole file corrected and sent again. Never drop the rejected records alone: this feed \
+             replaces its table, so they would take the place of every row."
+        ),
         Some(LoadMode::Custom) => {
-            "Correct them in the whole file and send all of it again. The feed's own SQL runs for \
-                                   every delivery, and would take the rejected records alone for a whole one. If it is \
-                                   then held as a correction, `dropload retry` with --force hands it to that SQL."
+            "Correct them in the whole file and send all of it again. The feed's own SQL runs for every delivery, and \
+             would take the rejected records alone for a whole one. If it is then held as a correction, `dropload retry` \
+             with --force hands it to that SQL."
                 .into()
         }
-        None => {
-            "Correct them in the whole file and send all of it again. If the feed only adds rows, first take these \
-                 out with `dropload undo`."
-                .into()
-        }
+        Some(LoadMode::Merge) | None => resubmit,
     };
     format!("The folder's .bad files hold the rejected records, and its .log files say why. {how}")
 }

@@ -40,9 +40,9 @@ impl DeliveryId {
         Self::parse(name.rsplit(['.', '/']).next()?)
     }
 
-    /// Sorts before every id from that second on.
+    /// Sorts before every id from that millisecond on.
     pub fn first_at(time: Timestamp) -> Self {
-        Self(time.strftime("%Y%m%d-%H%M%S-0000000000").to_string())
+        Self(time.strftime("%Y%m%d-%H%M%S-%3f0000000").to_string())
     }
 
     pub fn as_str(&self) -> &str {
@@ -205,6 +205,9 @@ pub struct TableReport {
     pub failed_when: u64,
     pub all_null: u64,
     pub lineage: Lineage,
+    /// In a merge, what the loaded records did to the table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged: Option<super::Merged>,
 }
 
 /// The columns by which a load's rows can be found again.

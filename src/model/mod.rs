@@ -3,6 +3,7 @@
 mod advice;
 mod alert;
 mod batch;
+mod change;
 pub mod charset;
 mod datetime;
 mod delivery;
@@ -25,6 +26,7 @@ mod template;
 pub use advice::LoadMode;
 pub use alert::{Alert, AlertKind, Topic, WRONG_TOTALS, without_figures};
 pub use batch::{Insert, InsertColumn, Kind, Rows, Span};
+pub use change::{Change, Merged, Verb};
 pub use charset::Charset;
 pub use datetime::{DateTime, ago};
 pub use delivery::{Counts, DeliveryId, Lineage, MemberReport, Outcome, Reject, RejectCount, Report, TableReport};

@@ -57,7 +57,13 @@ impl Tally {
 }
 
 impl Books<'_> {
-    pub fn adopt(&mut self, feed: &Feed, folder: &Path, is_dry_run: bool) -> Result<Vec<Adoption>> {
+    pub fn adopt(
+        &mut self,
+        feed: &Feed,
+        folder: &Path,
+        is_dry_run: bool,
+        reason: Option<&str>,
+    ) -> Result<Vec<Adoption>> {
         let plan = FeedPlan::new(feed, &self.config.database)?;
         if plan.empties_tables() {
             let name = &feed.name;
@@ -71,6 +77,7 @@ impl Books<'_> {
         let fitted = plan.prove(self.session)?;
         if !is_dry_run {
             self.prepare_to_write()?;
+            plan.record_settings(self.session)?;
         }
         let (mut files, mut seen) = (Vec::new(), HashSet::new());
         let (ledger, intent) = (self.has_ledger.then_some(&self.ledger), Intent { adopts: true, ..Intent::default() });
@@ -93,7 +100,7 @@ impl Books<'_> {
             let (mut adoption, report) = compare_with_tables(path, report, &mut tallies);
             if let Some(survey) = survey.filter(|_| adoption.outcome == Outcome::Adopted && !is_dry_run) {
                 adoption.delivery = Some(report.delivery.clone());
-                self.record(&plan, &fitted, &survey, &report, &adoption.path)
+                self.record(&plan, &fitted, &survey, &report, (&adoption.path, reason))
                     .inspect_err(|_| self.session.rollback())?;
             }
             adoptions.push(adoption);
@@ -138,7 +145,7 @@ impl Books<'_> {
         fitted: &Fitted,
         survey: &Survey,
         report: &Report,
-        path: &Path,
+        (path, reason): (&Path, Option<&str>),
     ) -> Result<()> {
         if !record_adopted(plan, fitted, survey, report, self.session)? {
             return Err(Fault::setup(format!("{} has been loaded meanwhile: run adopt again", report.file)));
@@ -147,7 +154,11 @@ impl Books<'_> {
             self.session,
             &report.delivery,
             "adopt",
-            &std::path::absolute(path)?.to_string_lossy(),
+            &format!(
+                "{}{}",
+                reason.map_or_default(|reason| format!("{reason}; ")),
+                std::path::absolute(path)?.display()
+            ),
         )?;
         self.session.commit()
     }

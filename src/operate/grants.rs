@@ -1,11 +1,11 @@
 //! The ledger's DDL and the least grants, for shops where the loader may not create tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use crate::config::{Config, Database, Method, OnResend, Target};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, RejectsTable};
 use crate::load::FeedPlan;
 use crate::model::{Name, Result, TableName};
 
@@ -13,6 +13,8 @@ use crate::model::{Name, Result, TableName};
 pub struct Schema {
     /// Statements, with no `;`.
     pub ledger: Vec<String>,
+    /// Those that create the feeds' rejects tables.
+    pub rejects_tables: Vec<String>,
     pub grants: Vec<String>,
     /// Those that only `verify`, `adopt` and `undo` need.
     pub operator_grants: Vec<String>,
@@ -24,14 +26,28 @@ pub struct Schema {
 struct Needs {
     select: bool,
     delete: bool,
+    update: bool,
 }
 
 impl Schema {
     /// With a `version` above 0, the ledger's statements are those that upgrade it from there.
     pub fn of(config: &Config, version: usize) -> Result<Self> {
+        let for_rejects = BTreeSet::from_iter(config.feeds.iter().filter_map(|feed| feed.rejects_table.as_ref()));
+        let rejects_tables_of = |owner: Option<&Name>| {
+            let owner_of = |table: &TableName| owner.map(|owner| table.owner.clone().unwrap_or(owner.clone()));
+            let in_full =
+                for_rejects.iter().map(|table| TableName { owner: owner_of(table), name: table.name.clone() });
+            Vec::from_iter(in_full.map(|table| RejectsTable(&table).ddl()))
+        };
         let Target::Oracle { user, .. } = &config.database.target else {
             let ledger = Ledger::new(&config.database).statements(version).collect();
-            return Ok(Self { ledger, grants: Vec::new(), operator_grants: Vec::new(), notes: Vec::new() });
+            return Ok(Self {
+                ledger,
+                rejects_tables: rejects_tables_of(None),
+                grants: Vec::new(),
+                operator_grants: Vec::new(),
+                notes: Vec::new(),
+            });
         };
         // A proxy login works as the owner that it names.
         let proxy = config.database.target.proxy_login();
@@ -43,6 +59,7 @@ impl Schema {
         let grant = |what: &str| format!("GRANT {what} TO {user}");
         let mut schema = Self {
             ledger: ledger.statements(version).collect(),
+            rejects_tables: rejects_tables_of(Some(&user)),
             grants: vec![grant("CREATE SESSION")],
             operator_grants: Vec::new(),
             notes: vec![format!("{owner} needs a quota in its default tablespace")],
@@ -53,6 +70,8 @@ impl Schema {
         if owner != user {
             schema.grants.extend(ledger.privileges().map(|(table, verbs)| grant(&format!("{verbs} ON {table}"))));
         }
+        let others = for_rejects.iter().filter(|table| table.owner.as_ref().is_some_and(|owner| *owner != user));
+        schema.grants.extend(others.map(|table| grant(&format!("SELECT, INSERT, UPDATE, DELETE ON {table}"))));
         for (table, needs) in table_needs(config)? {
             if table.owner.as_ref().is_none_or(|owner| *owner == user) {
                 let own = format!("{table} is {user}'s own");
@@ -64,6 +83,7 @@ impl Schema {
                 continue;
             }
             let verbs = [("INSERT", true), ("SELECT", needs.select), ("DELETE", needs.delete)];
+            let verbs = Vec::from_iter(verbs.into_iter().chain(needs.update.then_some(("UPDATE", true))));
             for (list, is_needed) in [(&mut schema.grants, true), (&mut schema.operator_grants, false)] {
                 let verbs: Vec<&str> = verbs.iter().filter(|verb| verb.1 == is_needed).map(|verb| verb.0).collect();
                 list.extend((!verbs.is_empty()).then(|| grant(&format!("{} ON {table}", verbs.join(", ")))));
@@ -88,11 +108,13 @@ fn table_needs(config: &Config) -> Result<BTreeMap<TableName, Needs>> {
     for feed in &config.feeds {
         let plan = FeedPlan::new(feed, &config.database)?;
         for rule in 0..feed.rules.len() {
-            let (emptied, swaps) = (plan.emptied_tables(rule), feed.on_resend == Some(OnResend::Replace));
+            let (emptied, swaps) = (plan.replaced_tables(rule), feed.on_resend == Some(OnResend::Replace));
             for table in plan.tables_of(rule) {
                 let needs = tables.entry(table.clone()).or_default();
-                needs.select |= swaps || plan.numbers_on();
-                needs.delete |= swaps || emptied.iter().any(|(other, _)| *other == table);
+                let entry = &feed.rules[rule];
+                needs.select |= swaps || plan.numbers_on() || entry.merges() || entry.slice_columns().next().is_some();
+                needs.delete |= swaps || emptied.contains(&table) || !entry.delete_when.is_empty();
+                needs.update |= entry.merges();
             }
         }
     }

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::Books;
+use crate::config::Feed;
 use crate::db::Session;
-use crate::inbox::{ReportNames, WorkFolder};
-use crate::ledger::{Entry, Locked, Retry};
+use crate::inbox::{ReportNames, WorkFolder, filed_folders};
+use crate::ledger::{Entry, Filter, Locked, Retry};
 use crate::load::{Decision, DroppedFiles, FeedPlan, Fitted, filed_files, foresee, raise, rewrite_report};
 use crate::model::{AlertKind, Blame, DeliveryId, Fault, Outcome, Report, Result, failpoint};
 
@@ -62,12 +63,26 @@ fn requeue(
     plan.ledger.reopen(session, entry)?;
     plan.ledger.record_action(session, id, action, detail)?;
     let unloaded = entry.report.members.iter().filter(|member| !member.outcome.was_loaded());
-    let stale_reports = Vec::from_iter(unloaded.flat_map(|member| ReportNames::files_of(&member.report_name)));
+    let stale_reports = Vec::from_iter(unloaded.flat_map(|member| {
+        ReportNames::files_of(&member.report_name).into_iter().chain([ReportNames::resubmitted_of(&member.report_name)])
+    }));
     WorkFolder::new(&plan.feed, id).take_back(folder, &stale_reports)?;
     session.commit()
 }
 
 impl Books<'_> {
+    /// The feed's deliveries in its error folder, oldest first.
+    pub fn in_error_folder(&mut self, feed: &Feed) -> Result<Vec<DeliveryId>> {
+        let mut ids = Vec::new();
+        for (id, _) in filed_folders(&feed.error)? {
+            // Feeds may share an error folder.
+            let filter = Filter { id: Some(id.as_str()), feeds: vec![&feed.name], ..Filter::default() };
+            ids.extend(self.deliveries(&filter, 1)?.pop().map(|entry| entry.report.delivery));
+        }
+        ids.sort();
+        Ok(ids)
+    }
+
     /// Gives the delivery as it was.
     pub fn retry(&mut self, text: &str, options: RetryOptions) -> Result<Report> {
         let id = self.choose(text, |report| can_be_retried(report.outcome))?;

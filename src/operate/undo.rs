@@ -92,6 +92,13 @@ impl Books<'_> {
                 let state = if report.outcome.is_in_table() { Outcome::Replaced } else { report.outcome };
                 return Err(Fault::setup(format!("{}: it is {state}, so it has no rows to remove", report.file)));
             }
+            let merged = report.members.iter().flat_map(|member| &member.tables).find(|table| table.merged.is_some());
+            if let Some(table) = merged.filter(|_| !already_deleted) {
+                return Err(Fault::setup(format!(
+                    "{}: it was merged into {}, and dropload does not keep the values that it overwrote: have a file sent that puts them back",
+                    report.file, table.table
+                )));
+            }
             replaces |= feed.on_resend == Some(OnResend::Replace)
                 || FeedPlan::new(feed, &self.config.database)?.empties_tables();
             has_sql |= feed.has_own_sql();

@@ -174,7 +174,13 @@ impl<'a> Output<'a> {
 
     /// `RECNUM` of the record being built.
     pub(super) fn record_number(&self) -> u64 {
-        self.summary.skipped + self.summary.read + 1
+        self.given_number().unwrap_or(self.summary.skipped + self.summary.read + 1)
+    }
+
+    /// The number that the request gives the record being built, if it gives any.
+    #[inline]
+    pub(super) fn given_number(&self) -> Option<u64> {
+        self.request.record_numbers.get(self.summary.read as usize).copied()
     }
 
     /// The buffer that values are spans of, and one table's cells.

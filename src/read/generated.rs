@@ -3,8 +3,9 @@
 use std::fmt::Write;
 
 use super::Request;
-use super::convert::append;
-use crate::model::{Span, Template};
+use super::convert::{Conversion, append};
+use super::spelling::NumberStyle;
+use crate::model::{ColumnType, Kind, Reject, Span, Template};
 
 #[derive(Debug, Clone)]
 pub enum Generated {
@@ -61,4 +62,12 @@ impl Generator {
             Self::Sequence { start, step } => _ = write!(out, "{}", start.saturating_add(step * i128::from(taken))),
         })
     }
+}
+
+/// A value of `set` as it is bound for a column of this type.
+pub fn set_value(column: ColumnType, text: &str, date_formats: &[String]) -> Result<(Kind, String), Box<Reject>> {
+    let (conversion, mut buffer) =
+        (Conversion::spelled(column, date_formats, NumberStyle::LikelyPoint), text.to_owned());
+    let value = conversion.apply(Span::new(0, text.len()), &mut buffer)?;
+    Ok((conversion.kind(), buffer[value.range()].to_owned()))
 }

@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 
 pub use chunk::{Chunk, Fate, Output, Summary};
 pub use fields::{ControlPlan, ControlReader};
+pub use generated::set_value;
 pub use grid::{CellType, Dialect, HeaderPlan, Place, Row, Sample, SummaryRow, distinct_names};
 
 use crate::config::{Limits, Totals};
@@ -29,6 +30,8 @@ pub struct Request<'a> {
     pub load: u64,
     /// This many records at the start have been loaded already. They are counted as read, and left out of the chunks.
     pub already_loaded: u64,
+    /// What `RECNUM` and `{record}` are for each record, if not its place in this reading.
+    pub record_numbers: &'a [u64],
     /// How many records a chunk holds at the most.
     pub batch_rows: usize,
     pub limits: Limits,
@@ -46,6 +49,7 @@ impl Default for Request<'_> {
             skip: 0,
             load: u64::MAX,
             already_loaded: 0,
+            record_numbers: &[],
             batch_rows: usize::MAX,
             limits: Limits::default(),
             totals: None,

@@ -6,7 +6,6 @@ mod faults;
 #[path = "../loading/mod.rs"]
 mod loading;
 mod many_members;
-mod merging;
 mod neighbours;
 mod profiles;
 mod races;

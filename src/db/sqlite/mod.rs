@@ -13,7 +13,7 @@ use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, ffi};
 use super::expression::Formats;
 use super::repertoire::Repertoire;
 use super::{Driver, LOCKED, NAME_TAKEN, NO_SUCH_TABLE, Row, codes, dictionary};
-use crate::model::{Column, ColumnType, Fault, Insert, Kind, Locale, Name, Result, Rows, Table, TableName};
+use crate::model::{Change, Column, ColumnType, Fault, Insert, Kind, Locale, Name, Result, Rows, Table, TableName};
 use store::{Prepared, Stored};
 use turn::Turn;
 
@@ -212,6 +212,18 @@ impl Driver for Sqlite {
         self.begin(Turn::long)?;
         let inserted = Prepared::new(insert, &self.formats).and_then(|prepared| prepared.run(&self.connection, rows));
         self.checked(inserted)
+    }
+
+    fn prove_change(&mut self, change: &Change) -> Result<()> {
+        let (_, sql) = Prepared::changing(change, &self.formats)?;
+        self.parse(&sql)
+    }
+
+    fn change(&mut self, change: &Change, rows: Rows, _: &Repertoire) -> Result<u64> {
+        self.begin(Turn::long)?;
+        let prepared = Prepared::changing(change, &self.formats);
+        let changed = prepared.and_then(|(prepared, sql)| prepared.change(&self.connection, &sql, rows));
+        self.checked(changed)
     }
 
     fn savepoint(&mut self) -> Result<()> {

@@ -9,7 +9,7 @@ use rusqlite::{CachedStatement, Connection, ToSql, ffi};
 use super::fault;
 use crate::db::expression::{Expression, Formats, Value};
 use crate::db::{bound_bytes, bound_time, codes};
-use crate::model::{Column, ColumnType, Decimal, Fault, Insert, InsertColumn, Kind, Result, Rows};
+use crate::model::{Change, Column, ColumnType, Decimal, Fault, Insert, InsertColumn, Kind, Result, Rows};
 
 /// A double gives back this many digits unchanged.
 const EXACT_IN_A_DOUBLE: usize = 15;
@@ -98,8 +98,27 @@ pub struct Prepared<'a> {
 
 impl<'a> Prepared<'a> {
     pub fn new(insert: &'a Insert, formats: &'a Formats) -> Result<Self> {
+        Self::of(insert, insert.given_columns(), formats)
+    }
+
+    /// A step of a merge, with its statement.
+    pub fn changing(change: &Change<'a>, formats: &'a Formats) -> Result<(Self, String)> {
+        let columns = [change.written_columns(), change.key.clone()].concat();
+        let names = Vec::from_iter(columns.iter().map(|column| column.column.name.quoted()));
+        let (values, written) = (vec!["?".to_owned(); names.len()], names.len() - change.key.len());
+        let sql = change.verb.sql(&change.insert.table.name.quoted(), &names, &values, written, "");
+        Ok((Self::of(change.insert, columns.into_iter(), formats)?, sql))
+    }
+
+    /// Runs that statement for each row.
+    pub fn change(&self, connection: &Connection, sql: &str, rows: Rows) -> Result<u64> {
+        let mut statement = connection.prepare_cached(sql).map_err(fault)?;
+        (0..rows.count).map(|row| self.insert(&mut statement, rows, row..row + 1)).sum()
+    }
+
+    fn of(insert: &'a Insert, bound: impl Iterator<Item = &'a InsertColumn>, formats: &'a Formats) -> Result<Self> {
         let mut columns = Vec::new();
-        for column in insert.given_columns() {
+        for column in bound {
             let source = match (column.plain_bind(), column.column.data_type) {
                 (Some(bind), ColumnType::Text { length, padded: false, .. }) if insert.binds[bind] == Kind::Text => {
                     Source::Text { bind, length }

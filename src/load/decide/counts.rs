@@ -1,11 +1,12 @@
 //! The rules that need a member's rows to have been read. They are applied before the commit.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::decision::{EarlierVersion, MemberLoad, Step};
 use super::hold::Hold;
+use crate::load::deletion::Emptied;
 use crate::load::facts::Case;
-use crate::model::{MemberReport, Overlap, Shape, Sketch, TableName};
+use crate::model::{MemberReport, Overlap, Shape, Sketch};
 
 /// Fewer rows than this vary too much for shrinking to mean anything.
 const SHRINKS_FROM_ROWS: u64 = 100;
@@ -83,29 +84,32 @@ fn check_shapes(case: Case, step: &Step, reports: &[&MemberReport]) -> Result<()
     Ok(())
 }
 
-/// `reports` are those of the step's loads, in order. `emptied` has the rows that each emptied table had.
-pub fn check_step(
-    case: Case,
-    step: &Step,
-    reports: &[&MemberReport],
-    emptied: &[(TableName, u64)],
-) -> Result<(), Hold> {
+/// `reports` are those of the step's loads, in order. `emptied` has the rows that each emptied place had.
+pub fn check_step(case: Case, step: &Step, reports: &[&MemberReport], emptied: &[(Emptied, u64)]) -> Result<(), Hold> {
     if case.intent.forces || step.loads.is_empty() {
         return Ok(());
     }
     check_shapes(case, step, reports)?;
-    for (table, before) in emptied {
-        let (mut records, mut after, mut name) = (0, 0, table);
-        for (load, report) in step.loads.iter().zip(reports) {
-            let targets = case.survey.members[load.member].targets.iter().zip(&report.tables);
-            for (target, rows) in targets.filter(|(target, _)| target.place.table == *table) {
-                (records, after, name) = (records + report.counts.loaded, after + rows.loaded, &target.name);
-            }
+    // A table's partitions are measured together, and each slice by itself.
+    let mut places = BTreeMap::new();
+    for (emptied, rows) in emptied {
+        places.entry((&emptied.place.table, &emptied.place.slice)).or_insert((emptied, 0)).1 += rows;
+    }
+    let mut successors = HashMap::<_, (u64, u64)>::new();
+    for (load, report) in step.loads.iter().zip(reports) {
+        for (target, rows) in case.survey.members[load.member].targets.iter().zip(&report.tables) {
+            let (records, after) = successors.entry((&target.place.table, &target.place.slice)).or_default();
+            (*records, *after) = (*records + report.counts.loaded, *after + rows.loaded);
         }
-        if records == 0 {
-            return Err(Hold::empty(case, None, &format!("leave table {name} empty")));
-        } else if shrinks(case, *before, after) {
-            return Err(Hold::shrinks(case, None, *before, &format!("of table {name}"), after));
+    }
+    for (place, (Emptied { name, slice, .. }, before)) in places {
+        let (records, after) = successors.get(&place).copied().unwrap_or_default();
+        let what = format!("table {name}{}", String::from_iter(slice.iter().map(|slice| format!(" where {slice}"))));
+        // A day with nothing to report is no loss, if the table had nothing for it either.
+        if records == 0 && (slice.is_none() || before > 0) {
+            return Err(Hold::empty(case, None, &format!("leave {what} empty")));
+        } else if shrinks(case, before, after) {
+            return Err(Hold::shrinks(case, None, before, &format!("of {what}"), after));
         }
     }
     let records = reports.iter().map(|report| report.counts.loaded).sum();

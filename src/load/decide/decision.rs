@@ -6,7 +6,7 @@ use super::hold::Hold;
 use crate::db::LockMode;
 use crate::ledger::Placement;
 use crate::load::deletion::Deletion;
-use crate::load::facts::Survey;
+use crate::load::facts::{Member, Survey};
 use crate::model::{DeliveryId, Sketch, TableName};
 
 #[derive(Debug)]
@@ -53,6 +53,14 @@ pub struct MemberLoad {
     pub versions: Vec<EarlierVersion>,
 }
 
+impl MemberLoad {
+    /// It fills all its tables, and replaces nothing. `index` is the member's in the survey.
+    pub fn plain(index: usize, member: &Member) -> Self {
+        let fills = vec![true; member.targets.len()];
+        Self { member: index, fills, resumes_after: None, replaced_rows: BTreeMap::new(), versions: Vec::new() }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct EarlierVersion {
     pub delivery: DeliveryId,
@@ -71,10 +79,10 @@ impl Step {
         let skipped = self.skips.iter().filter(|_| !self.loads.is_empty()).flat_map(|skip| targets_of(skip.member));
         let filled = || self.loads.iter().flat_map(|load| targets_of(load.member).zip(&load.fills));
         for target in skipped.chain(filled().filter(|(_, fills)| !**fills).map(|(target, _)| target)) {
-            locks.insert(Placement { partition: None, ..target.place.clone() }, LockMode::Shared);
+            locks.insert(Placement::whole(&target.place.table), LockMode::Shared);
         }
-        let numbered = filled().filter(|(target, _)| target.is_numbered);
-        let numbered = numbered.map(|(target, _)| Placement { partition: None, ..target.place.clone() });
+        let numbered = filled().filter(|(target, _)| target.is_numbered || target.merges);
+        let numbered = numbered.map(|(target, _)| Placement::whole(&target.place.table));
         let deleted_from = self.deletions.iter().flat_map(Deletion::places);
         locks.extend(numbered.chain(deleted_from).map(|place| (place, LockMode::Exclusive)));
         locks

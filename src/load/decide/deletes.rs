@@ -8,14 +8,14 @@ use super::hold::Hold;
 use super::relatives::{Relative, Relatives};
 use crate::config::OnResend;
 use crate::ledger::{Load, Share, ShareId};
-use crate::load::deletion::{Deletion, children_first};
+use crate::load::deletion::{Deletion, Emptied, children_first};
 use crate::load::facts::{Case, Growth, Member, Target};
 use crate::load::row_sets::{Footprints, RowSet, ShareRef};
 use crate::model::{DeliveryId, ForeignKey, TableName};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Cause {
-    /// Its table or partition is emptied.
+    /// Its table, partition or slice is emptied.
     Emptied,
     /// This member is a new version of its file.
     ReplacedBy(usize),
@@ -29,7 +29,7 @@ pub struct Deletes<'a> {
     footprints: Footprints<'a>,
     emptied: Vec<&'a Target>,
     going: BTreeMap<ShareRef, Cause>,
-    /// Shares that may have had rows in a partition that is emptied.
+    /// Shares that may have had rows in a partition or slice that is emptied.
     doubted: HashSet<ShareRef>,
     /// Tables that lose every row that the ledger knows of.
     cleared: HashSet<&'a TableName>,
@@ -151,14 +151,14 @@ impl<'a> Deletes<'a> {
         let mut seen = HashSet::new();
         self.emptied = members.flat_map(|(_, member)| member.targets.iter()).collect();
         self.emptied.retain(|target| target.empties && seen.insert(&target.place));
+        let shares = self.all_shares();
         for target in self.emptied.clone() {
-            let place = &target.place;
-            self.cleared.extend(place.partition.is_none().then_some(&place.table));
-            for (at, share) in self.all_shares().into_iter().filter(|(_, share)| share.table == place.table) {
-                if place.partition.is_none() || share.partition == place.partition {
-                    self.going.insert(at, Cause::Emptied);
-                } else if share.partition.is_none() {
-                    self.doubted.insert(at);
+            self.cleared.extend(target.empties_whole_table().then_some(&target.place.table));
+            for (at, share) in &shares {
+                match share.is_within(&target.place) {
+                    Some(true) => _ = self.going.insert(*at, Cause::Emptied),
+                    None => _ = self.doubted.insert(*at),
+                    Some(false) => {}
                 }
             }
         }
@@ -183,7 +183,11 @@ impl<'a> Deletes<'a> {
         let corrected = self.corrected_loads();
         for index in 0..survey.members.len() {
             let is_twin = self.relatives.twins_of(index).next().is_some();
-            if self.resumed.contains_key(&index) || is_twin && !always_replaces && !loads_duplicates {
+            // A merge has no rows of its own to be swapped.
+            if survey.members[index].merges()
+                || self.resumed.contains_key(&index)
+                || is_twin && !always_replaces && !loads_duplicates
+            {
                 continue;
             }
             let mut replaced = self.versions_that_stay(index);
@@ -392,7 +396,9 @@ impl<'a> Deletes<'a> {
             let emptied = self.emptied.iter().filter(|target| target.place.table == **table);
             let deletion = Deletion {
                 table: (*table).clone(),
-                emptied: emptied.map(|target| (target.name.clone(), target.place.partition.clone())).collect(),
+                emptied: emptied
+                    .map(|it| Emptied { place: it.place.clone(), name: it.name.clone(), slice: it.slice.clone() })
+                    .collect(),
                 row_sets,
                 shares: shares.iter().map(id).collect(),
                 doubted: self

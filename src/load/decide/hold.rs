@@ -47,6 +47,10 @@ fn undo_by_hand(case: Case, earlier: &DeliveryId) -> String {
     )
 }
 
+fn unseen_changes(case: Case) -> &'static str {
+    if case.feed.has_own_sql() { "the feed's own SQL" } else { "the feed's merge" }
+}
+
 fn setting(purpose: &str, key: &str) -> String {
     format!("To {purpose}, give the feed {key}")
 }
@@ -178,7 +182,10 @@ impl Hold {
     }
 
     pub(super) fn older_under_own_sql(case: Case, later: &DeliveryId) -> Self {
-        Self::older_than(case, &format!("the feed's own SQL might replace the rows of the later delivery {later}"))
+        Self::older_than(
+            case,
+            &format!("{} might replace the rows of the later delivery {later}", unseen_changes(case)),
+        )
     }
 
     pub(super) fn late(case: Case, own: &Position, furthest: &Position, later: &DeliveryId) -> Self {
@@ -200,9 +207,10 @@ impl Hold {
 
     pub(super) fn known_under_own_sql(case: Case, member: usize, twin: &Load) -> Self {
         let seen = format!(
-            "delivery {} loaded the same name and content, and since the feed has before_sql or after_sql, dropload cannot know \
+            "delivery {} loaded the same name and content, and since the feed {}, dropload cannot know \
              whether those rows are still there",
-            twin.id.delivery
+            twin.id.delivery,
+            if case.feed.has_own_sql() { "has before_sql or after_sql" } else { "merges" }
         );
         let skip =
             format!("To load only new members, give the feed on_duplicate = \"skip\" and run {}", retry(case, ""));
@@ -211,7 +219,7 @@ impl Hold {
     }
 
     pub(super) fn grown_under_own_sql(case: Case, member: usize) -> Self {
-        Self::grown(case, member, "the feed's own SQL has run on its first part")
+        Self::grown(case, member, &format!("{} has run on its first part", unseen_changes(case)))
     }
 
     pub(super) fn grown_after_its_rows_went(case: Case, member: usize) -> Self {
@@ -229,6 +237,16 @@ impl Hold {
                 case.survey.delivery
             )],
         )
+    }
+
+    pub(super) fn resubmitted_after_its_rows_went(case: Case, member: usize) -> Self {
+        let seen = "its other rows have been replaced since, or its load entry now fills other tables";
+        Self::new(case, Some(member), seen, &["To load the mended records, have a whole corrected file sent".into()])
+    }
+
+    pub(super) fn resubmitted_in_doubt(case: Case, member: usize, seen: &str) -> Self {
+        let force = format!("To load them all the same, run `dropload resubmit {} --force`", case.survey.delivery);
+        Self::new(case, Some(member), seen, &[force])
     }
 
     pub(super) fn empty(case: Case, member: Option<usize>, effect: &str) -> Self {

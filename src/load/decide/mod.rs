@@ -26,9 +26,12 @@ pub fn decide(case: Case) -> Decision {
 }
 
 fn plan(case: Case) -> Result<Decision, Hold> {
+    if case.intent.resubmits {
+        return plan_resubmission(case);
+    }
     let relatives = Relatives::of(case);
     let mut loads_duplicates = case.feed.on_duplicate == Some(OnDuplicate::Load) && !case.intent.adopts;
-    if case.feed.has_own_sql() && !case.intent.adopts {
+    if case.feed.changes_rows_unseen() && !case.intent.adopts {
         if let Some(skips) = repeat_of_latest(case, &relatives) {
             return Ok(Decision::Duplicate(skips));
         }
@@ -62,6 +65,40 @@ fn plan(case: Case) -> Result<Decision, Hold> {
         skips: Vec::new(),
     };
     Ok(Decision::Load(skipping.into_iter().chain(loads.into_iter().map(step)).collect()))
+}
+
+/// Mended records join rows that are still there, and delete nothing.
+fn plan_resubmission(case: Case) -> Result<Decision, Hold> {
+    let Case { feed, survey, known, intent } = case;
+    let mut step = Step::default();
+    for (index, member) in survey.members.iter().enumerate() {
+        let own =
+            known.loads.iter().find(|load| load.id.delivery == survey.delivery && load.id.member == member.number);
+        let is_whole = |load: &&Load| {
+            let tables =
+                load.shares.iter().filter(|share| share.is_in_table).map(|share| (&share.table, share.is_merged));
+            tables.eq(member.targets.iter().map(|target| (&target.place.table, target.merges)))
+        };
+        let own = own.filter(is_whole).ok_or_else(|| Hold::resubmitted_after_its_rows_went(case, index))?;
+        let later = known.latest.as_ref().map(|latest| &latest.delivery).filter(|id| **id != survey.delivery);
+        let doubt = match later.filter(|_| member.merges()) {
+            _ if intent.forces => None,
+            Some(later) => {
+                Some(format!("delivery {later} has loaded since, and its mended records might undo newer changes"))
+            }
+            None if feed.has_own_sql() => {
+                Some("the feed's before_sql and after_sql would not run for its mended records".into())
+            }
+            None => own
+                .shares
+                .iter()
+                .any(|share| share.is_in_doubt)
+                .then(|| "a later delete may have taken its other rows".into()),
+        };
+        doubt.map_or(Ok(()), |doubt| Err(Hold::resubmitted_in_doubt(case, index, &doubt)))?;
+        step.loads.push(MemberLoad::plain(index, member));
+    }
+    Ok(Decision::Load(vec![step]))
 }
 
 /// The earlier loads that each member must be compared with, once its rows have been read.

@@ -139,7 +139,8 @@ impl<'a> Relatives<'a> {
     /// Rows with other values from their names are other rows, so those loads are left out.
     pub fn versions_to_compare(&self, index: usize, stays: impl Fn(usize) -> bool) -> Vec<EarlierVersion> {
         let (feed, member) = (self.case.feed, &self.case.survey.members[index]);
-        if !feed.looks_for_corrections() {
+        // Merging rows that are there already doubles nothing.
+        if !feed.looks_for_corrections() || member.merges() {
             return Vec::new();
         }
         let own_values = member.own_values(feed);

@@ -56,10 +56,10 @@ impl<'a> Stager<'a> {
     /// A direct-path insert never reuses the space of deleted rows, so such a table would grow with every load.
     fn may_delete_from(&self, table: &TableName) -> bool {
         let feed = &self.plan.feed;
-        let mut emptied = (0..feed.rules.len()).flat_map(|rule| self.plan.emptied_tables(rule));
+        let mut emptied = (0..feed.rules.len()).flat_map(|rule| self.plan.replaced_tables(rule));
         feed.on_resend == Some(OnResend::Replace)
             || !feed.before_sql.is_empty()
-            || emptied.any(|(emptied, _)| emptied.name == table.name)
+            || emptied.any(|emptied| emptied.name == table.name)
     }
 
     fn give_up(&self, reason: &str) -> Fault {

@@ -163,7 +163,8 @@ impl<'a> RowLoader<'a> {
         self.amounts.clear();
         self.amounts.resize(if self.summaries.is_some() { slots.len() } else { 0 }, None);
         self.check_form(row)?;
-        let (record, has_own_nulls) = (output.summary.read + 1, matches!(self.header.place, Place::Fields));
+        let (record, has_own_nulls) =
+            (output.given_number().unwrap_or(output.summary.read + 1), matches!(self.header.place, Place::Fields));
         let (buffer, cells) = output.buffers(0);
         let base = append(buffer, |out| out.push_str(&row.text)).start;
         for index in 0..slots.len().max(row.cells.len()) {

@@ -1,0 +1,74 @@
+//! `dropload resubmit`.
+
+use clap::{Args, ValueEnum};
+
+use super::text::{counted, printable};
+use super::{Consent, Reason, Reporting, Status, print_json, with_books};
+use crate::load::{MendedIn, ResubmitOptions};
+use crate::model::Result;
+use crate::operate::Resubmission;
+
+const REJECTS_SHOWN: usize = 20;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    reporting: Reporting,
+    /// A delivery's id, its folder, or its file's name
+    #[arg(value_name = "DELIVERY")]
+    delivery: String,
+    /// Where the mended records are. By default that is the rejects table if a record was changed there, else the .bad file
+    #[arg(long)]
+    from: Option<Place>,
+    /// Load them though the feed's own SQL does not run for them, or a later delivery has been merged
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    reason: Reason,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Place {
+    Table,
+    Bad,
+}
+
+pub fn main(arguments: &Arguments) -> Result<Status> {
+    let (config, json) = (arguments.reporting.config.load()?, arguments.reporting.json);
+    let from = arguments.from.map(|place| if let Place::Table = place { MendedIn::Table } else { MendedIn::BadFile });
+    let (options, reason) = (ResubmitOptions { from, forces: arguments.force }, arguments.reason.text.as_deref());
+    let resubmission = with_books(&config, |books| {
+        let mut resubmission = books.resubmit(&arguments.delivery, options, arguments.consent.yes, reason)?;
+        if !json {
+            print(&resubmission);
+        }
+        if !resubmission.done && resubmission.loaded() > 0 && arguments.consent.is_given(&arguments.reporting)? {
+            resubmission = books.resubmit(resubmission.delivery.as_str(), options, true, reason)?;
+        }
+        Ok(resubmission)
+    })?;
+    match resubmission.loaded() {
+        _ if json => print_json(&resubmission),
+        0 => say!("No record was loaded."),
+        loaded if resubmission.done => say!("Loaded {} as a part of that delivery.", counted(loaded, "mended record")),
+        _ => say!("Nothing was loaded yet. To go ahead, add --yes."),
+    }
+    let has_rejects = resubmission.members.iter().any(|member| !member.rejected.is_empty());
+    Ok(if has_rejects { Status::Rejects } else { Status::Success })
+}
+
+fn print(Resubmission { delivery, file, members, done }: &Resubmission) {
+    let rest = if members.is_empty() { " has no rejected records left." } else { ":" };
+    say!("{} (delivery {delivery}){rest}", printable(file));
+    for member in members {
+        let from = if member.from == MendedIn::Table { "the rejects table" } else { "its .bad file" };
+        let (loaded, verb) = (counted(member.loaded, "record"), if *done { "loaded" } else { "would load" });
+        say!("  {}, from {from}: {loaded} {verb}, and {} still rejected", printable(&member.member), member.waiting);
+        for reject in member.rejected.iter().take(REJECTS_SHOWN) {
+            let column = reject.column.as_ref().map_or_default(|column| format!(", column {column}"));
+            say!("    {}", printable(&format!("record {}{column}: {}", reject.record, reject.reason)));
+        }
+    }
+}

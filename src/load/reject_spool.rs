@@ -1,0 +1,126 @@
+//! Keeps a transaction's rejected records on disk until its verdict, when they go into the feed's `rejects_table`.
+//! They cannot go there at once, since a failure rolls the transaction back.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Write};
+
+use super::account::Journal;
+use super::delivery::Part;
+use super::plan::FeedPlan;
+use crate::db::Session;
+use crate::inbox::{PendingReports, WorkFolder};
+use crate::ledger::{RejectRow, RejectsTable};
+use crate::model::charset::undecoded_byte;
+use crate::model::{Charset, DeliveryId, Fault, MemberReport, Reject, Result};
+use crate::read::Chunk;
+
+const SPOOL: &str = "rejects";
+const BYTES_A_BATCH: usize = 1 << 20;
+
+pub struct RejectSpool {
+    /// It is never committed, so its file is always deleted.
+    pending: PendingReports,
+    writer: Option<BufWriter<File>>,
+    /// By member, the records that it had read before its file grew.
+    resumed: HashMap<u32, u64>,
+}
+
+/// A record as a person can edit it, and the line end that it had. Bytes that are not text show as U+FFFD.
+pub fn editable_text(raw: &[u8], charset: &Charset) -> (String, &'static str) {
+    let shown =
+        |next: char| if next == '\0' || undecoded_byte(next).is_some() { char::REPLACEMENT_CHARACTER } else { next };
+    let mut text = String::from_iter(charset.decoded(raw).chars().map(shown));
+    let line_end = ["\r\n", "\n"].into_iter().find(|end| text.ends_with(end)).unwrap_or_default();
+    text.truncate(text.len() - line_end.len());
+    (text, line_end)
+}
+
+fn cannot_spool(error: io::Error) -> Fault {
+    Fault::from(error).about("cannot keep the rejected records for rejects_table")
+}
+
+impl RejectSpool {
+    pub fn new(folder: &WorkFolder) -> Self {
+        Self { pending: PendingReports::new(&folder.path), writer: None, resumed: HashMap::new() }
+    }
+
+    /// A journal that tells `inner`, and keeps the member's rejects too if the feed has a table for them.
+    pub fn beside<'a>(
+        &'a mut self,
+        inner: &'a mut dyn Journal,
+        (plan, part): (&'a FeedPlan, &'a Part),
+        resumes_after: Option<u64>,
+    ) -> impl Journal + 'a {
+        self.resumed.extend(resumes_after.map(|records| (part.number, records)));
+        Spooling { spool: self, inner, plan, part }
+    }
+
+    fn push(&mut self, row: &RejectRow) -> io::Result<()> {
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            none => none.insert(BufWriter::new(File::create(self.pending.path_for(SPOOL))?)),
+        };
+        Ok(serde_json::to_writer(writer, row)?)
+    }
+
+    /// Inserts these members' rejects in the open transaction. After a retry they take the place of the earlier ones.
+    pub fn store(
+        &mut self,
+        plan: &FeedPlan,
+        (id, is_retried): (&DeliveryId, bool),
+        members: &[MemberReport],
+        session: &mut Session,
+    ) -> Result<()> {
+        let Some(table) = plan.feed.rejects_table.as_ref().map(RejectsTable) else { return Ok(()) };
+        let members = HashMap::<u32, u64>::from_iter(
+            members.iter().map(|member| (member.number, self.resumed.get(&member.number).copied().unwrap_or(0))),
+        );
+        table.forget(session, id, members.clone().into_iter().filter(|_| is_retried))?;
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        let spool = writer.flush().and_then(|()| File::open(self.pending.path_for(SPOOL))).map_err(cannot_spool)?;
+        let (insert, mut batch, mut bytes) = (table.insert(session)?, Vec::new(), 0);
+        let mut add = |rows| RejectsTable::add(session, &insert, (id, &plan.feed.name), rows);
+        let mut all = || {
+            for row in serde_json::Deserializer::from_reader(BufReader::new(&spool)).into_iter::<RejectRow>() {
+                let row = row.map_err(|error| cannot_spool(error.into()))?;
+                bytes += row.text.len() + row.reason.len() + row.file.len();
+                batch.extend(members.contains_key(&row.member).then_some(row));
+                if bytes > BYTES_A_BATCH {
+                    bytes = 0;
+                    add(std::mem::take(&mut batch))?;
+                }
+            }
+            add(std::mem::take(&mut batch))
+        };
+        all().map_err(|fault: Fault| fault.about(format_args!("rejects_table {}", table.0)))
+    }
+}
+
+struct Spooling<'a> {
+    spool: &'a mut RejectSpool,
+    inner: &'a mut dyn Journal,
+    plan: &'a FeedPlan,
+    part: &'a Part,
+}
+
+impl Journal for Spooling<'_> {
+    fn rejected(&mut self, chunk: &Chunk, record: usize, reject: &Reject) -> Result<()> {
+        if self.plan.feed.rejects_table.is_some() {
+            let row = RejectRow {
+                member: self.part.number,
+                file: self.part.member.full_path(),
+                record: chunk.records[record].number,
+                column: reject.column.as_ref().map_or_default(|column| column.as_str().to_owned()),
+                reason: reject.explanation().replace('\0', "\u{fffd}"),
+                text: editable_text(chunk.raw(record), &self.plan.charset_of(self.part.rule, &chunk.preamble)).0,
+            };
+            self.spool.push(&row).map_err(cannot_spool)?;
+        }
+        self.inner.rejected(chunk, record, reject)
+    }
+
+    fn discarded(&mut self, chunk: &Chunk, record: usize, failed_when: bool) -> Result<()> {
+        self.inner.discarded(chunk, record, failed_when)
+    }
+}

@@ -1,0 +1,288 @@
+//! After the database has been restored: does again what the archive shows was done, and the ledger lacks.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use super::Books;
+use crate::config::Feed;
+use crate::db::Connector;
+use crate::inbox::{self, ReportNames, WorkFolder};
+use crate::ledger::{Entry, Filter, LoadId, Locked, MemberRow, Retry};
+use crate::load::{
+    Attempt, Ending, FeedPlan, FiledReport, MendedIn, Pauses, Postponed, ResubmitOptions, Ticket,
+    archived_resubmissions, folder_name,
+};
+use crate::model::{DeliveryId, Fault, Outcome, Report, Result, failpoint};
+
+/// How long it waits for an agent that has the feed's lock, or has taken up a delivery that is being replayed.
+const PATIENCE: Duration = Duration::from_secs(3600);
+
+/// What the ledger lacks of one delivery.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReplayAction {
+    /// Its rows were taken back after the point of the restore.
+    Undo,
+    Load,
+    /// It left no rows, so only its verdict is recorded.
+    Record,
+    Resubmit,
+}
+
+#[derive(Serialize)]
+pub struct ReplayStep {
+    pub action: ReplayAction,
+    pub delivery: DeliveryId,
+    pub feed: String,
+    pub file: String,
+    /// As the archive has them.
+    pub outcome: Outcome,
+    pub records: u64,
+    /// Why it did not come out as the archive has it.
+    pub difference: Option<String>,
+    #[serde(skip)]
+    filed: FiledReport,
+    #[serde(skip)]
+    folder: PathBuf,
+}
+
+fn finished_at(report: &Report) -> Timestamp {
+    report.finished_at.unwrap_or(report.started_at)
+}
+
+fn is_undone(report: &Report) -> bool {
+    report.members.iter().any(|member| member.outcome == Outcome::Undone)
+}
+
+/// `None` for a folder with no report of this delivery, which `verify` will name.
+fn read_report(folder: &Path, id: &DeliveryId) -> Option<FiledReport> {
+    let read = |name| serde_json::from_slice::<FiledReport>(&std::fs::read(folder.join(name)).ok()?).ok();
+    let names = [ReportNames::report_file(inbox::REPORT_FILE), inbox::REPORT_FILE];
+    names.into_iter().filter_map(read).find(|filed| filed.report.delivery == *id)
+}
+
+impl Books<'_> {
+    /// What [`replay`](Self::replay) would do for these feeds, in the order that it would.
+    pub fn preview_replay(&mut self, feeds: &[&Feed]) -> Result<Vec<ReplayStep>> {
+        let mut steps = Vec::new();
+        for feed in feeds {
+            let plan = FeedPlan::new(feed, &self.config.database)?;
+            // A replay that was interrupted has left a delivery among the work folders.
+            let claimed = inbox::work_ids(feed)?.into_iter().map(|id| (id.clone(), WorkFolder::new(feed, &id).path));
+            let filed = [inbox::filed_folders(&feed.archive)?, inbox::filed_folders(&feed.error)?].concat();
+            for (id, folder) in filed.into_iter().chain(claimed) {
+                let Some(filed) = read_report(&folder, &id).filter(|it| it.report.feed == feed.name) else { continue };
+                for action in self.what_is_lacking(&plan, &filed, &folder)? {
+                    let Report { delivery, feed, file, outcome, counts, .. } = filed.report.clone();
+                    let (filed, folder, records) = (filed.clone(), folder.clone(), counts.loaded);
+                    steps.push(ReplayStep {
+                        action,
+                        delivery,
+                        feed,
+                        file,
+                        outcome,
+                        records,
+                        difference: None,
+                        filed,
+                        folder,
+                    });
+                }
+            }
+        }
+        // Children are undone before their parents, and mended records may need parents that came later.
+        steps.sort_by_key(|step| match (step.action, finished_at(&step.filed.report).as_nanosecond()) {
+            (ReplayAction::Undo, time) => (0, -time),
+            (ReplayAction::Load | ReplayAction::Record, time) => (1, time),
+            (ReplayAction::Resubmit, time) => (2, time),
+        });
+        Ok(steps)
+    }
+
+    fn what_is_lacking(&mut self, plan: &FeedPlan, filed: &FiledReport, folder: &Path) -> Result<Vec<ReplayAction>> {
+        let (report, id) = (&filed.report, &filed.report.delivery);
+        let known = self.deliveries(&Filter { id: Some(id.as_str()), ..Filter::default() }, 1)?.pop();
+        let is_claimed = folder == WorkFolder::new(&plan.feed, id).path;
+        let has_verdict = match &known {
+            None => false,
+            Some(entry) if entry.report.outcome == Outcome::Loading => is_claimed && !entry.is_replayed(),
+            // The ledger's times are to the microsecond.
+            Some(entry) => finished_at(&entry.report) + SignedDuration::from_micros(1) >= finished_at(report),
+        };
+        // An undone delivery that replaced other rows must do so again.
+        let has_effect = report.members.iter().any(|member| member.outcome.was_loaded())
+            || is_undone(report) && plan.may_replace_rows(filed.replaces);
+        let mut actions = Vec::new();
+        match &known {
+            _ if has_verdict && is_claimed => return Ok(actions),
+            Some(entry) if has_verdict && is_undone(report) && entry.report.outcome == Outcome::Loaded => {
+                actions.push(ReplayAction::Undo)
+            }
+            _ if has_verdict => {}
+            _ if has_effect || is_claimed => actions.push(ReplayAction::Load),
+            Some(entry) if entry.report.outcome == Outcome::Loaded && is_undone(report) => {
+                actions.push(ReplayAction::Undo)
+            }
+            _ => actions.push(ReplayAction::Record),
+        }
+        for member in report.members.iter().filter(|member| member.outcome == Outcome::Loaded) {
+            let archived = archived_resubmissions(folder, member)?;
+            let id = LoadId { delivery: id.clone(), member: member.number };
+            if archived > 0 && (!has_verdict || self.ledger.resubmitted(self.session, &id)?.len() < archived) {
+                actions.push(ReplayAction::Resubmit);
+                break;
+            }
+        }
+        Ok(actions)
+    }
+
+    /// Takes the steps in turn, and tells `done` of each. It stops at a fault that is not one delivery's own.
+    pub fn replay(
+        &mut self,
+        steps: &mut [ReplayStep],
+        reason: Option<&str>,
+        mut done: impl FnMut(&ReplayStep),
+    ) -> Result<()> {
+        self.prepare_to_write()?;
+        let (connector, mut plans) = (Connector::new(&self.config.database, None)?, Vec::<FeedPlan>::new());
+        let detail = format!("{}the ledger lacked it", reason.map_or_default(|reason| format!("{reason}; ")));
+        for step in steps {
+            if plans.iter().all(|plan| plan.feed.name != step.feed) {
+                plans.push(FeedPlan::new(self.config.feed(&step.feed)?, &self.config.database)?);
+            }
+            let plan = plans.iter().find(|plan| plan.feed.name == step.feed).expect("it has just been added");
+            let result = match step.action {
+                ReplayAction::Undo => Ok(self.undo_again(&step.delivery, &detail)),
+                ReplayAction::Record => self.record_again(plan, step, &detail).map(|()| None),
+                ReplayAction::Load => self.load_again(plan, step, &connector, &detail),
+                ReplayAction::Resubmit => Ok(self.resubmit_again(&step.delivery, &detail)),
+            };
+            self.session.rollback();
+            step.difference =
+                result.map_err(|fault| fault.about(format_args!("{} (delivery {})", step.file, step.delivery)))?;
+            done(step);
+        }
+        Ok(())
+    }
+
+    fn undo_again(&mut self, id: &DeliveryId, detail: &str) -> Option<String> {
+        let undone = self.preview_undo(&[id.to_string()], false).and_then(|mut preview| {
+            preview.reason = Some(format!("by replay: {detail}"));
+            self.undo(&preview)
+        });
+        undone.err().map(|fault| format!("it had been undone, and cannot be undone again: {fault}"))
+    }
+
+    fn resubmit_again(&mut self, id: &DeliveryId, detail: &str) -> Option<String> {
+        let has_rows = |books: &mut Self| -> Result<bool> {
+            let mut entry = books.deliveries(&Filter { id: Some(id.as_str()), ..Filter::default() }, 1)?.pop();
+            entry
+                .iter_mut()
+                .try_for_each(|entry| books.ledger.add_members(books.session, &mut entry.report).map(drop))?;
+            Ok(entry.is_some_and(|entry| entry.report.members.iter().any(|member| member.outcome == Outcome::Loaded)))
+        };
+        let options = ResubmitOptions { from: Some(MendedIn::Archive), forces: true };
+        let mut resubmit = || -> Result<usize> {
+            let resubmission =
+                has_rows(self)?.then(|| self.resubmit(id.as_str(), options, true, Some(detail))).transpose()?;
+            Ok(resubmission.iter().flat_map(|it| &it.members).map(|member| member.rejected.len()).sum())
+        };
+        match resubmit() {
+            Ok(0) => None,
+            Ok(rejected) => Some(format!("{rejected} of its mended records were rejected this time")),
+            Err(fault) => Some(format!("its mended records were not loaded: {fault}")),
+        }
+    }
+
+    /// Locks the delivery's row, which it makes if there is none, and leaves it with no verdict.
+    fn reopen_for_replay(&mut self, entry: &Entry, detail: &str) -> Result<()> {
+        let id = &entry.report.delivery;
+        let is_ours = match self.ledger.lock(self.session, id)? {
+            Locked::Missing => self.ledger.open(self.session, entry)?,
+            locked => matches!(locked, Locked::Ours(_)),
+        };
+        is_ours.ok_or(Fault::setup("it is being worked on: try again"))?;
+        self.ledger.reopen(self.session, entry)?;
+        self.ledger.record_action(self.session, id, "replay", detail)
+    }
+
+    fn record_again(&mut self, plan: &FeedPlan, step: &ReplayStep, detail: &str) -> Result<()> {
+        let FiledReport { report, forced, source, .. } = step.filed.clone();
+        let entry = Entry { folder: Some(folder_name(&report)), forced, source, ..Entry::new(report) };
+        plan.record_settings(self.session)?;
+        self.reopen_for_replay(&entry, detail)?;
+        let rows = Vec::from_iter(entry.report.members.iter().map(MemberRow::unloaded));
+        let is_recorded = self.ledger.insert_members(self.session, &step.delivery, &rows, None)?;
+        is_recorded.ok_or(Fault::setup("the ledger has rows of it that the archive does not: undo it first"))?;
+        self.ledger.record_tables(self.session, &step.delivery, &rows)?;
+        self.ledger.record_verdict(self.session, &entry, &plan.feed)?;
+        self.session.commit()
+    }
+
+    /// It keeps its id, and goes the way of any delivery. Gives how it came out otherwise than the first time.
+    fn load_again(
+        &mut self,
+        plan: &FeedPlan,
+        step: &ReplayStep,
+        connector: &Connector,
+        detail: &str,
+    ) -> Result<Option<String>> {
+        let (FiledReport { report, forced, replaces, source }, id) = (step.filed.clone(), &step.delivery);
+        // If the feed has loaded new files since the restore, this one is older than they are, and may not replace them.
+        let since = DeliveryId::first_at(finished_at(&report));
+        let is_overtaken = self.ledger.later_change(self.session, &plan.feed.name, &since)?.is_some();
+        let retry = match (is_overtaken, replaces) {
+            (false, _) => Retry::Replay { replaces },
+            (true, false) => Retry::Again,
+            (true, true) => Retry::Replace,
+        };
+        let entry = Entry { forced: forced && !is_overtaken, retry: Some(retry), source, ..Entry::new(report.clone()) };
+        // Mended records are loaded in a later step.
+        let mended = report.members.iter().map(|it| archived_resubmissions(&step.folder, it)).sum::<Result<usize>>()?;
+        self.reopen_for_replay(&entry, detail)?;
+        let folder = WorkFolder::new(&plan.feed, id);
+        if step.folder != folder.path {
+            folder.take_back(&step.folder, &[])?;
+        }
+        self.session.commit()?;
+        failpoint("replay_queued", &step.file);
+
+        let now = self.load_now(plan, id, connector)?;
+        let undo_failure = (is_undone(&report) && now.counts.loaded > 0).then(|| self.undo_again(id, detail)).flatten();
+        let expected = if report.outcome == Outcome::Undone { Outcome::Loaded } else { report.outcome };
+        Ok(undo_failure.or(if now.outcome != expected {
+            Some(format!("it is {} this time: {}", now.outcome, now.reason.unwrap_or_default()))
+        } else if !(report.counts.loaded.saturating_sub(mended as u64)..=report.counts.loaded)
+            .contains(&now.counts.loaded)
+        {
+            Some(format!("{} records loaded this time, and {} were rejected", now.counts.loaded, now.counts.rejected))
+        } else {
+            None
+        }))
+    }
+
+    fn load_now(&mut self, plan: &FeedPlan, id: &DeliveryId, connector: &Connector) -> Result<Report> {
+        let ticket = Ticket { id: id.clone(), arrival: None, claims: false, is_alone: true, paused_at: None };
+        let (pauses, deadline) = (Pauses::ignored(), Instant::now() + PATIENCE);
+        loop {
+            match (Attempt { plan, ticket: &ticket, spares: &|| None, connector, pauses: &pauses }).run(self.session) {
+                Ending::Filed { report, .. } => return Ok(*report),
+                Ending::Postponed(Postponed::Busy | Postponed::Gone) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(200));
+                }
+                Ending::Postponed(_) => {
+                    return Err(Fault::setup("it cannot load now, and waits for the agent in its work folder"));
+                }
+                Ending::Suspect(fault) | Ending::Interrupted(fault) => return Err(fault),
+            }
+            let entry = self.deliveries(&Filter { id: Some(id.as_str()), ..Filter::default() }, 1)?.pop();
+            if let Some(entry) = entry.filter(|entry| entry.report.outcome != Outcome::Loading)
+                && !WorkFolder::new(&plan.feed, id).path.exists()
+            {
+                return Ok(entry.report);
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! `replay` after a restore, and the versions of settings that the ledger keeps.
+
+use crate::support::{ITEMS_CONTROL, ITEMS_RULE, Site, assert_has};
+
+/// Takes the ledger and the table back to before the feed's first delivery.
+fn restore(site: &Site) {
+    let own = "DELIVERY_ID IN (SELECT ID FROM DROPLOAD_DELIVERIES WHERE FEED = 'feed0')";
+    for table in ["TABLES", "MEMBERS", "RESUBMITTED", "HISTORY"] {
+        site.sql(&format!("DELETE FROM DROPLOAD_{table} WHERE {own}"));
+    }
+    site.sql("DELETE FROM DROPLOAD_DELIVERIES WHERE FEED = 'feed0';\nDELETE FROM T0_ITEMS");
+}
+
+#[test]
+fn replay_brings_back_the_same_rows_under_the_same_ids() {
+    let site = Site::with_keyless_items("pattern = '*.txt'");
+    let first = site.send_to("drop", "a.txt", "1,a\nx,b\n");
+    std::fs::write(first.path.join("a.txt.bad"), "2,b\n").unwrap();
+    site.run(&["resubmit", "a.txt", "--yes"]).exits(0);
+    site.send_to("drop", "c.txt", "3,c\n");
+    let copy = site.send_to("drop", "copy.txt", "3,c\n");
+    site.take_way_out(&copy, "add its rows all the same");
+    site.send_to("drop", "undone.txt", "4,d\n");
+    site.run(&["undo", "undone.txt", "--yes"]).exits(0);
+    site.send_to("drop", "failed.txt", "x,e\n");
+    let before = site.rows("SELECT * FROM T0_ITEMS ORDER BY ID, DELIVERY");
+
+    restore(&site);
+    site.run(&["verify"]).exits(1).says("is not in the ledger");
+    site.run(&["replay"]).exits(0).says("load      a.txt").says("add --yes");
+    assert_eq!(site.count("T0_ITEMS"), 0);
+    site.run(&["replay", "--yes", "--reason", "restored"]).exits(0).says("Replayed 6 steps, of which 0");
+    assert_eq!(site.rows("SELECT * FROM T0_ITEMS ORDER BY ID, DELIVERY"), before);
+    site.run(&["verify"]).exits(0);
+    site.run(&["replay", "--yes"]).exits(0).says("The ledger has everything");
+}
+
+#[test]
+fn a_replayed_snapshot_never_replaces_one_that_came_after_the_restore() {
+    let site = Site::with_keyless_items("");
+    let control = format!("-- sqlldr app/tiger@db\n{}", ITEMS_CONTROL.replace("APPEND", "REPLACE"));
+    site.write_text("items.ctl", &control);
+    site.feed("pattern = '*.txt'", ITEMS_RULE);
+    site.send_to("drop", "1.txt", "1,old\n");
+    restore(&site);
+    site.send_to("drop", "2.txt", "1,new\n");
+    site.run(&["replay", "--yes"]).exits(1).says("it is held this time");
+    assert_eq!(site.names_in_table("T0_ITEMS"), "new");
+
+    let kept = site.rows(
+        "SELECT S.TEXT, C.TEXT FROM DROPLOAD_DELIVERIES D JOIN DROPLOAD_MEMBERS M ON M.DELIVERY_ID = D.ID \
+         JOIN DROPLOAD_SETTINGS S ON S.HASH = D.SETTINGS_HASH JOIN DROPLOAD_SETTINGS C ON C.HASH = M.CONTROL_HASH \
+         WHERE D.FEED = 'feed0' AND D.STATE = 'loaded'",
+    );
+    assert_has(&kept[0], "*.txt");
+    assert_has(&kept[0], &control.replace("tiger@db", "(secret)"));
+}
