@@ -24,9 +24,10 @@ fn advised(feed: &str, control: &str, text: &str, advice: &str) -> (Site, Filed)
 
 #[test]
 fn a_feed_that_appends_takes_the_mended_rejects_or_the_whole_file_after_an_undo() {
-    let (site, filed) = advised("", "items.ctl", FLAWED, "send them under a new name");
-    let mended = site.send("rest.zip", &[("rest.txt", &filed.text("a.txt.bad").replace('x', "2"))]);
-    site.assert_ends(&mended, "loaded", "a b c");
+    let (site, filed) = advised("", "items.ctl", FLAWED, "and run `dropload resubmit 2");
+    std::fs::write(filed.path.join("a.txt.bad"), "2,b\n").unwrap();
+    site.run(&["resubmit", filed.field("delivery"), "--yes"]).exits(0);
+    site.assert_ends(&filed, "loaded", "a b c");
 
     let (site, filed) = advised("", "items.ctl", FLAWED, "take its rows out with `dropload undo 2");
     site.run(&["undo", filed.field("delivery"), "--yes"]).exits(0);
@@ -35,7 +36,7 @@ fn a_feed_that_appends_takes_the_mended_rejects_or_the_whole_file_after_an_undo(
 
 #[test]
 fn a_feed_that_replaces_files_takes_the_whole_file_under_its_name() {
-    let (site, _) = advised("on_resend = 'replace'", "items.ctl", FLAWED, "send that again under the same name");
+    let (site, _) = advised("on_resend = 'replace'", "items.ctl", FLAWED, "sent again under the same name");
     site.assert_ends(&site.send("a.zip", &[("a.txt", MENDED)]), "loaded", "a b c");
 }
 
