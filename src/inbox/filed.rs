@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 use super::files::{failed, is_hidden, names_in, unless_gone};
-use super::listing::is_delivery;
+use super::selection::is_delivery;
 use super::sets::inbox_name;
 use crate::config::Feed;
 use crate::model::{DeliveryId, Result};

@@ -96,7 +96,7 @@ pub(super) fn names_in(folder: &Path) -> Result<Vec<OsString>> {
     Ok(unless_gone(names).map_err(failed("list", folder))?.unwrap_or_default())
 }
 
-/// The paths below a folder of its visible files, at any depth. None if it is gone.
+/// The paths below a folder of its files, at any depth but not in hidden folders. None if it is gone.
 pub(super) fn files_below(root: &Path) -> Result<Vec<OsString>> {
     let (mut folders, mut files) = (vec![PathBuf::new()], Vec::new());
     while let Some(below) = folders.pop() {
@@ -104,7 +104,8 @@ pub(super) fn files_below(root: &Path) -> Result<Vec<OsString>> {
         let mut list = || {
             for entry in fs::read_dir(&folder)? {
                 let entry = entry?;
-                match unless_gone(entry.file_type())?.filter(|_| !is_hidden(&entry.file_name())) {
+                match unless_gone(entry.file_type())? {
+                    Some(kind) if kind.is_dir() && is_hidden(&entry.file_name()) => {}
                     Some(kind) if kind.is_dir() => folders.push(below.join(entry.file_name())),
                     Some(_) => files.push(below.join(entry.file_name()).into_os_string()),
                     None => {}
@@ -139,6 +140,7 @@ pub(super) fn remove_empty(folder: &Path) -> io::Result<()> {
     })
 }
 
+/// `name` may be a path, whose last part counts.
 pub(super) fn is_hidden(name: &OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(b".")
+    name.as_encoded_bytes().rsplit(|byte| *byte == b'/').next().is_some_and(|last| last.starts_with(b"."))
 }

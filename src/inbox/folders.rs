@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::file_system::{dates_its_changes, is_writable};
 use super::files::{FileTime, WORK_ROOT, changed_at, failed, inbox_metadata, is_hidden};
-use super::listing::is_delivery;
+use super::selection::is_delivery;
 use crate::config::Feed;
 use crate::model::{DeliveryId, Result, name_text};
 

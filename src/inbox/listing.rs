@@ -1,42 +1,19 @@
-//! Which of an inbox's files are a feed's deliveries.
+//! The files that are waiting in a feed's folders, for commands that look once.
 
-use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::PathBuf;
 
 use super::files::is_hidden;
 use super::folders::Folders;
+use super::selection::rival_for;
 use super::work::{WorkFolder, work_ids};
 use crate::config::Feed;
-use crate::model::{Result, name_text};
-
-const UPLOAD_SUFFIXES: [&str; 7] = [".filepart", ".part", ".partial", ".tmp", ".temp", ".crdownload", "~"];
-
-fn is_companion(feed: &Feed, path: &str) -> bool {
-    feed.companions().any(|companion| companion.could_be(path))
-}
-
-/// `name` is a path below the inbox.
-pub(super) fn is_delivery(feed: &Feed, name: &OsStr) -> bool {
-    let path = name_text(name);
-    if !feed.pattern.matches(&path) || !feed.subfolders && path.contains('/') {
-        return false;
-    }
-    let file = path.rsplit('/').next().unwrap_or(&path).to_lowercase();
-    let is_temporary =
-        file.starts_with('.') || file.starts_with("~$") || UPLOAD_SUFFIXES.iter().any(|suffix| file.ends_with(suffix));
-    !is_temporary && !is_companion(feed, &path) && !feed.neighbours().any(|other| is_companion(other, &path))
-}
-
-/// Another feed with this inbox that takes the file too.
-pub fn rival_for<'a>(feed: &'a Feed, name: &OsStr) -> Option<&'a Feed> {
-    feed.neighbours().find(|other| is_delivery(other, name))
-}
+use crate::model::Result;
 
 /// The inbox's visible files, each with whether the feed takes it. Those that only another feed takes are left out.
 pub fn inbox_files(feed: &Feed) -> Result<Vec<(OsString, bool)>> {
     let folders = Folders::of(feed, true)?;
-    let is_nobodys =
-        |name: &&OsString| !Path::new(name).file_name().is_some_and(is_hidden) && rival_for(feed, name).is_none();
+    let is_nobodys = |name: &&OsString| !is_hidden(name) && rival_for(feed, name).is_none();
     let others = folders.others().filter(is_nobodys).map(|name| (name.clone(), false));
     let mut files = Vec::from_iter(folders.deliveries().map(|name| (name.clone(), true)).chain(others));
     files.sort();

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use super::files::{WORK_ROOT, failed, inbox_metadata, open};
 use super::folders::Folders;
-use super::listing::{is_delivery, waiting_files};
+use super::listing::waiting_files;
+use super::selection::is_delivery;
 use super::work::WorkFolder;
 use crate::config::Feed;
 use crate::model::{DeliveryId, Fault, Result};

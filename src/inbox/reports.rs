@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::files::{failed, files_below, move_below, remove_empty, unless_gone};
+use super::files::{failed, files_below, is_hidden, move_below, remove_empty, unless_gone};
 use crate::model::{DeliveryId, Result, failpoint};
 
 pub const REPORT_FILE: &str = "report.json";
@@ -145,7 +145,7 @@ fn place(source: &Path, target: &Path) -> Result<()> {
 }
 
 pub(super) fn move_up(folder: &Path) -> Result<()> {
-    for name in files_below(folder)? {
+    for name in files_below(folder)?.into_iter().filter(|name| !is_hidden(name)) {
         unless_gone(move_below(folder, folder.parent().unwrap_or(folder), &name)).map_err(failed("move", folder))?;
         failpoint("report_placed", &name.to_string_lossy());
     }

@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -282,8 +281,7 @@ impl Scanner {
             let folders = work_ids(feed)?.into_iter().map(|id| WorkFolder::new(feed, &id).files());
             Ok(folders.collect::<Result<Vec<_>>>()?.concat())
         };
-        let is_within_reach =
-            |name: &&OsString| !Path::new(name).file_name().is_some_and(is_hidden) && self.folders.may_move(name);
+        let is_within_reach = |name: &&OsString| !is_hidden(name) && self.folders.may_move(name);
         for name in companions::orphans(feed, &self.folders, claimed)?.into_iter().filter(is_within_reach) {
             let path = feed.inbox.join(name);
             let metadata = unless_gone(fs::symlink_metadata(&path)).map_err(failed("read", &path))?;

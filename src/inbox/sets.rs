@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::files::open;
-use super::listing::is_delivery;
+use super::selection::is_delivery;
 use crate::config::Feed;
 use crate::model::name_text;
 use crate::read::unpack::{self, Format, Unpacking};

@@ -12,8 +12,8 @@ use super::detach::DRAFT;
 use super::files::{
     Stamp, WORK_ROOT, failed, files_below, is_hidden, is_named, move_below, names_in, remove_empty, stamp, unless_gone,
 };
-use super::listing::is_delivery;
 use super::order::{lane, rank};
+use super::selection::is_delivery;
 use super::settle::Arrival;
 use super::{companions, reports};
 use crate::config::Feed;
@@ -171,6 +171,7 @@ impl<'a> WorkFolder<'a> {
     /// The visible files. Until filing begins those are the dropped files alone, except in a retry.
     pub fn files(&self) -> Result<Vec<OsString>> {
         let mut names = files_below(&self.path)?;
+        names.retain(|name| !is_hidden(name));
         names.sort_by_key(|name| !self.feed.pattern.matches(&name_text(name)) || reports::is_report(name));
         Ok(names)
     }

@@ -1,7 +1,7 @@
 //! The alerts about a delivery. They are written in its own transaction, so none tells of a load that rolled back.
 
+use super::filed::filed_path;
 use super::plan::FeedPlan;
-use super::verdict::filed_path;
 use crate::db::Session;
 use crate::ledger::Entry;
 use crate::model::{Alert, AlertKind, Result};

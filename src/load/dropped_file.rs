@@ -4,10 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::checksum;
-use super::halt::{Halt, Postponed};
+use super::halt::{Failure, Halt, Postponed};
 use crate::config::{CompanionName, Feed};
 use crate::inbox::{self, Companions, Stamp, WorkFolder};
-use crate::model::{Fault, Result, name_text};
+use crate::model::{Blame, Fault, Outcome, Result, name_text};
 use crate::read::unpack::Bytes;
 
 /// What is known of how the files settled.
@@ -159,5 +159,19 @@ impl DroppedFiles {
             verified.map_err(|fault| if self.0.len() > 1 { fault.about(&file.name) } else { fault })?;
         }
         Ok(())
+    }
+}
+
+impl Halt {
+    /// The verdict, if the dropped file is the cause. Anything else is left for another try.
+    pub fn into_failure(self, file: Option<&DroppedFiles>) -> Result<Failure, Self> {
+        match self {
+            Self::Held(hold) => Ok((Outcome::Held, hold.reason)),
+            Self::Fault(fault) => match file.iter().fold(fault, |fault, file| file.true_cause(fault)) {
+                fault if fault.blame == Blame::Delivery => Ok((Outcome::Failed, fault.message)),
+                fault => Err(Self::Fault(fault)),
+            },
+            other => Err(other),
+        }
     }
 }

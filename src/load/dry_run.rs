@@ -1,6 +1,6 @@
 //! Asks the same decision as a load does, for `check`, `adopt` and `retry`, and sends no row to the database.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::decide::{Decision, MemberLoad, Step, check_member, check_step, decide};
 use super::deletion::Emptied;
@@ -51,19 +51,8 @@ pub fn foresee(
     Ok(decide(Case { feed: &plan.feed, survey: &survey, known: &known, intent }))
 }
 
-pub fn rehearse(
-    plan: &FeedPlan,
-    fitted: &Fitted,
-    path: &Path,
-    ledger: Option<&Ledger>,
-    intent: Intent,
-    session: &mut Session,
-) -> Result<Rehearsal> {
-    rehearse_set(plan, fitted, &[path.to_owned()], ledger, intent, session)
-}
-
 /// Reads every member, whatever is decided, so that its rows and rejects can be shown. `ledger` is `None` if there is none yet.
-pub fn rehearse_set(
+pub fn rehearse(
     plan: &FeedPlan,
     fitted: &Fitted,
     paths: &[PathBuf],

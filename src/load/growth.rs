@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::filed::filed_path;
 use super::plan::FeedPlan;
-use super::verdict::filed_path;
 use crate::config::Feed;
 use crate::db::Session;
 use crate::inbox::{self, Patience, Settling, Stamp, State, Waiting, WorkFolder};

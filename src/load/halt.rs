@@ -1,8 +1,7 @@
 //! Why an attempt does not go on.
 
 use super::decide::Hold;
-use super::dropped_file::DroppedFiles;
-use crate::model::{Blame, Fault, Gap, Outcome};
+use crate::model::{Fault, Gap, Outcome};
 
 /// Nothing is wrong, and there is no verdict yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,17 +49,3 @@ impl From<Postponed> for Halt {
 
 /// An outcome that sends a delivery or a member to the error folder, and the reason.
 pub type Failure = (Outcome, String);
-
-impl Halt {
-    /// The verdict, if the dropped file is the cause. Anything else is left for another try.
-    pub fn into_failure(self, file: Option<&DroppedFiles>) -> Result<Failure, Self> {
-        match self {
-            Self::Held(hold) => Ok((Outcome::Held, hold.reason)),
-            Self::Fault(fault) => match file.iter().fold(fault, |fault, file| file.true_cause(fault)) {
-                fault if fault.blame == Blame::Delivery => Ok((Outcome::Failed, fault.message)),
-                fault => Err(Self::Fault(fault)),
-            },
-            other => Err(other),
-        }
-    }
-}

@@ -1,72 +1,21 @@
 //! Commits a delivery's verdict with its report, and files the folder away.
 
-use std::fs::File;
-use std::io::Write;
-use std::ops::Not;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::announce::announce_verdict;
 use super::dropped_file::DroppedFiles;
+use super::filed::{filed_path, folder_name, write_report};
 use super::halt::{Failure, Halt, Postponed};
 use super::hooks::blame_statement;
 use super::plan::FeedPlan;
 use super::transaction::Transaction;
 use crate::config::{Feed, OnResend};
 use crate::db::Session;
-use crate::inbox::{Contents, PendingReports, ReportNames, WorkFolder, date_folder, safe_name};
+use crate::inbox::{PendingReports, ReportNames, WorkFolder};
 use crate::ledger::Entry;
-use crate::model::{Fault, LoadMode, MemberReport, Outcome, Report, Result, VERSION, failpoint};
-
-/// The folder's name under the archive or error folder.
-pub fn folder_name(report: &Report) -> String {
-    let name = format!("{}.{}", safe_name(&report.file), report.delivery);
-    let date = date_folder(report.finished_at.unwrap_or(report.started_at));
-    if report.outcome.goes_to_error() { name } else { format!("{date}/{name}") }
-}
-
-/// Where a decided delivery's folder is, once it is filed.
-pub fn filed_path(feed: &Feed, entry: &Entry) -> Option<PathBuf> {
-    let root = if entry.report.outcome.goes_to_error() { &feed.error } else { &feed.archive };
-    let stays_inside =
-        |folder: &&String| Path::new(folder).components().all(|part| matches!(part, std::path::Component::Normal(_)));
-    Some(root.join(entry.folder.as_ref().filter(stays_inside)?))
-}
-
-/// The content of `report.json`: the report, and what else `replay` needs to load the delivery as it was loaded.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct FiledReport {
-    #[serde(flatten)]
-    pub report: Report,
-    #[serde(default, skip_serializing_if = "Not::not")]
-    pub forced: bool,
-    /// It was retried with `--replace`.
-    #[serde(default, skip_serializing_if = "Not::not")]
-    pub replaces: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source: Option<String>,
-}
-
-fn write_report(entry: &Entry, path: &Path) -> Result<()> {
-    let (forced, replaces, source) = (entry.forced, entry.replaces(), entry.source.clone());
-    let report = &FiledReport { report: entry.report.clone(), forced, replaces, source };
-    let write = || {
-        let mut file = File::create(path)?;
-        file.write_all(&[&serde_json::to_vec_pretty(report)?[..], b"\n"].concat())?;
-        file.sync_data()
-    };
-    write().map_err(|error| Fault::from(error).about(format_args!("cannot write {}", path.display())))
-}
-
-/// Brings a filed delivery's `report.json` up to date, if its folder is there.
-pub fn rewrite_report(feed: &Feed, entry: &Entry) -> Result<()> {
-    let Some(folder) = filed_path(feed, entry).filter(|folder| folder.exists()) else { return Ok(()) };
-    let draft = folder.join(".report");
-    write_report(entry, &draft)?;
-    Ok(std::fs::rename(draft, folder.join(ReportNames::report_file(&entry.report.file)))?)
-}
+use crate::model::{Fault, LoadMode, MemberReport, Outcome, Result, VERSION, failpoint};
 
 /// What the feed does with the members that have rejects, which decides how those can be mended.
 fn load_mode(plan: &FeedPlan, members: &[MemberReport]) -> LoadMode {
@@ -129,13 +78,6 @@ pub fn commit_verdict(
     plan.ledger.record_verdict(session, entry, &plan.feed)?;
     announce_verdict(plan, entry, session)?;
     commit(pending, &entry.report.file, file, session)
-}
-
-/// The delivery's folder and dropped files, if they are where it was filed.
-pub fn filed_files<'a>(feed: &'a Feed, entry: &Entry) -> Result<Option<(WorkFolder<'a>, Contents)>> {
-    let Some(path) = filed_path(feed, entry) else { return Ok(None) };
-    let folder = WorkFolder::at(feed, &entry.report.delivery, path);
-    Ok(folder.recorded_contents(&entry.report.file)?.map(|contents| (folder, contents)))
 }
 
 /// Fails a delivery that has no verdict, unread, and files it. The session has its lock.

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Books;
 use crate::config::Feed;
 use crate::inbox;
-use crate::load::{FeedPlan, Fitted, Intent, Survey, count_by, record_adopted, rehearse_set};
+use crate::load::{FeedPlan, Fitted, Intent, Survey, count_by, record_adopted, rehearse};
 use crate::model::{DeliveryId, Fault, MemberReport, Name, Outcome, Report, Result, TableName};
 
 #[derive(Debug, Serialize)]
@@ -82,7 +82,7 @@ impl Books<'_> {
         let (mut files, mut seen) = (Vec::new(), HashSet::new());
         let (ledger, intent) = (self.has_ledger.then_some(&self.ledger), Intent { adopts: true, ..Intent::default() });
         for mut paths in inbox::group_paths(feed, paths) {
-            let rehearsal = rehearse_set(&plan, &fitted, &paths, ledger, intent, self.session)?;
+            let rehearsal = rehearse(&plan, &fitted, &paths, ledger, intent, self.session)?;
             let mut report = rehearsal.report;
             let survey = rehearsal.survey.filter(|survey| survey.members.len() == report.members.len());
             report.outcome = if survey.is_some() { Outcome::Duplicate } else { Outcome::Failed };

@@ -72,7 +72,7 @@ impl Schema {
         }
         let others = for_rejects.iter().filter(|table| table.owner.as_ref().is_some_and(|owner| *owner != user));
         schema.grants.extend(others.map(|table| grant(&format!("SELECT, INSERT, UPDATE, DELETE ON {table}"))));
-        for (table, needs) in table_needs(config)? {
+        for (table, needs) in table_needs(config, &mut schema.notes) {
             if table.owner.as_ref().is_none_or(|owner| *owner == user) {
                 let own = format!("{table} is {user}'s own");
                 schema.notes.push(if table.owner.is_some() {
@@ -96,6 +96,8 @@ impl Schema {
         if config.feeds.iter().any(|feed| feed.method == Method::Cloud) {
             schema.grants.extend(["EXECUTE ON DBMS_CLOUD", "READ, WRITE ON DIRECTORY DATA_PUMP_DIR"].map(grant));
         }
+        let broken = config.broken_feeds.iter().map(|feed| &feed.name);
+        schema.notes.extend(broken.map(|name| format!("feed {name} is left out, since its settings have errors")));
         schema.notes.push(
             "sequences, functions and tables that SQL strings, before_sql and after_sql use are not listed".into(),
         );
@@ -103,10 +105,13 @@ impl Schema {
     }
 }
 
-fn table_needs(config: &Config) -> Result<BTreeMap<TableName, Needs>> {
+fn table_needs(config: &Config, notes: &mut Vec<String>) -> BTreeMap<TableName, Needs> {
     let mut tables = BTreeMap::<TableName, Needs>::new();
     for feed in &config.feeds {
-        let plan = FeedPlan::new(feed, &config.database)?;
+        let plan = FeedPlan::new(feed, &config.database);
+        let Ok(plan) = plan.inspect_err(|fault| notes.push(format!("feed {} is left out: {fault}", feed.name))) else {
+            continue;
+        };
         for rule in 0..feed.rules.len() {
             let (emptied, swaps) = (plan.replaced_tables(rule), feed.on_resend == Some(OnResend::Replace));
             for table in plan.tables_of(rule) {
@@ -118,5 +123,5 @@ fn table_needs(config: &Config) -> Result<BTreeMap<TableName, Needs>> {
             }
         }
     }
-    Ok(tables)
+    tables
 }

@@ -178,7 +178,6 @@ fn check_finds_settings_that_never_work() {
         ("pattern = '*.tmp'", "line 5: the pattern `*.tmp` matches only hidden or temporary"),
         ("done_marker = 'done/{name}'", "line 5: write a suffix"),
         ("done_marker = '{day}.trg'", "line 5: done_marker uses {day}"),
-        ("done_marker = '.{name}.ok'", "line 5: done_marker has a hidden name"),
         ("done_marker = '.part'", "line 5: done_marker has a name that uploads have"),
         ("checksum_file = '{stem}.zip'", "line 5: checksum_file has the form of every file"),
         ("done_marker = '{stem}'\npattern = '*'", "line 5: done_marker would itself be loaded"),

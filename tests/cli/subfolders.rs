@@ -101,3 +101,10 @@ fn errors_may_be_a_share_of_the_records() {
     assert_has(failed.field("reason"), "(2 of 199 rejected, and the error limit is 1%)");
     assert_eq!(site.count("T0_ITEMS"), 198);
 }
+
+#[test]
+fn a_marker_may_have_a_hidden_name() {
+    let site = Site::with_keyless_items(&format!("{BY_SENDER}\ndone_marker = '.{{name}}.ok'"));
+    let filed = site.send_set(&[("a/x.txt", "1,a\n"), ("a/.x.txt.ok", "")]);
+    site.assert_ends(&filed, "loaded", "a");
+}

@@ -57,6 +57,7 @@ fn sets_are_checked_and_adopted_whole() {
     let files = [("a/hdr_1.txt", "1,h1\n"), ("a/dtl_1.txt", "1,d1\n")];
     site.feed(SETS.replace("(?:(?<sender>\\w+)/)?", "(?<sender>\\w+)/").as_str(), SET_RULES);
     files.iter().for_each(|(name, text)| site.write(&format!("old/{name}"), text));
+    site.run(&["check", "old/a/hdr_1.txt", "old/a/dtl_1.txt"]).exits(0).says("a/dtl_1.txt: 2 records loaded");
     site.run(&["adopt", "old"]).exits(0);
     assert_eq!(site.send_set(&files).field("outcome"), "duplicate");
 }

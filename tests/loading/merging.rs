@@ -68,7 +68,7 @@ fn a_slice_is_swapped_whoever_loaded_it_and_is_held_if_it_shrinks() {
     let site = Site::with_keyless_items("");
     let rule = "control = 'snapshot.ctl'\nreplace = ['SOURCE']\nset = { SOURCE = '{part}', DELIVERY = '{delivery}' }";
     site.feed("pattern = '*.txt'\nname_pattern = '^(?<part>[a-z]+)_'", rule);
-    site.sql("INSERT INTO T0_ITEMS (NAME, SOURCE) VALUES ('old', 'a')");
+    site.sql("INSERT INTO T0_ITEMS (ID, NAME, SOURCE) VALUES (1, 'old', 'a')");
     site.send_to("drop", "b_1.txt", "1,b1\n");
     site.send_to("drop", "a_1.txt", items(0..100));
     let held = site.send_to("drop", "a_2.txt", "1,a2\n");

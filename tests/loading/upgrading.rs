@@ -105,7 +105,7 @@ mod standin {
     fn commands_that_only_read_take_the_old_ledger_as_it_is() {
         let upgraded = Upgraded::new();
         let site = &upgraded.site;
-        site.run(&["status", "a.zip"]).exits(0).says("1 record loaded, 1 rejected").says("send all of it again");
+        site.run(&["status", "a.zip"]).exits(0).says("1 record loaded, 1 rejected").says("dropload resubmit");
         site.run(&["verify"]).exits(0).says("Deliveries: 7. Tables: 2, with 6 rows");
         site.write("again.zip", zip(&[("b.txt", "2,b\n")]));
         site.run(&["check", "again.zip", "--feed", "items"])

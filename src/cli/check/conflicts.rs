@@ -63,12 +63,8 @@ pub fn within(feed: &Feed) -> Vec<Fault> {
 /// `path` is the typical name for `pattern`.
 fn flaw_of_companion(companion: &CompanionName, feed: &Feed, pattern: &str, path: &str) -> Option<String> {
     let own_path = companion.names_for(path).next()?;
-    // Groups are empty here, so a leading dot counts only if nothing can come before it.
-    let is_hidden = last_part(&own_path).starts_with('.') && !companion.could_be(&format!("x{}", last_part(&own_path)));
     if companion.could_be(path) {
         Some(format!("has the form of every file that `{pattern}` matches, so none of those is ever loaded"))
-    } else if is_hidden {
-        Some("has a hidden name, and hidden files are never seen".into())
     } else if is_temporary_name(last_part(&own_path)) {
         Some("has a name that uploads have while they are unfinished, so it could be taken for one".into())
     } else if feed.pattern.matches(&own_path) && !companion.could_be(&own_path) {

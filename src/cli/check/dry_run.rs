@@ -1,6 +1,6 @@
 //! Reads files as a load would, and shows what it would make of them.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::mpsc;
 
 use crate::cli::Status;
@@ -14,15 +14,19 @@ use crate::model::Fault;
 const FILES_SHOWN_IN_FULL: usize = 3;
 
 /// Each session's thread takes every nth file, so the results can be printed in order.
-pub fn rehearse_all(trials: &[(&FeedPlan, &Fitted, &Path)], sessions: Vec<Session>, ledger: Option<&Ledger>) -> Status {
+pub fn rehearse_all(
+    trials: &[(&FeedPlan, &Fitted, Vec<PathBuf>)],
+    sessions: Vec<Session>,
+    ledger: Option<&Ledger>,
+) -> Status {
     let threads = sessions.len();
     std::thread::scope(|scope| {
         let start = |(first, mut session): (usize, Session)| {
             let (sender, receiver) = mpsc::sync_channel(16);
             let mut own = trials.iter().skip(first).step_by(threads);
             scope.spawn(move || {
-                own.try_for_each(|(plan, fitted, path)| {
-                    sender.send(rehearse(plan, fitted, path, ledger, Intent::default(), &mut session)).ok()
+                own.try_for_each(|(plan, fitted, paths)| {
+                    sender.send(rehearse(plan, fitted, paths, ledger, Intent::default(), &mut session)).ok()
                 })
             });
             receiver
@@ -32,7 +36,7 @@ pub fn rehearse_all(trials: &[(&FeedPlan, &Fitted, &Path)], sessions: Vec<Sessio
         if !trials.is_empty() {
             say!(
                 "\nA dry run of {}. Constraints, triggers and SQL strings are not tried.",
-                counted(trials.len() as u64, "file")
+                counted(trials.iter().map(|(.., paths)| paths.len() as u64).sum(), "file")
             );
         }
         for (results, _) in results.iter().cycle().zip(trials) {

@@ -75,11 +75,12 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
         proof.alerts(&config, arguments.send_test);
     }
 
+    let feeds = arguments.files.iter().map(|file| Ok(&feed_of(file, &config)?.name)).collect::<Result<Vec<_>>>()?;
     let mut trials = Vec::new();
-    for file in &arguments.files {
-        let feed = feed_of(file, &config)?;
-        let ready = plans.iter().zip(&fitted).find(|(plan, _)| plan.feed.name == feed.name);
-        trials.extend(ready.and_then(|(plan, fitted)| Some((plan, fitted.as_ref()?, file.as_path()))));
+    for (plan, fitted) in plans.iter().zip(&fitted).filter_map(|(plan, fitted)| Some((plan, fitted.as_ref()?))) {
+        let files = arguments.files.iter().zip(&feeds).filter(|(_, feed)| ***feed == plan.feed.name);
+        let deliveries = crate::inbox::group_paths(&plan.feed, files.map(|(file, _)| file.clone()));
+        trials.extend(deliveries.into_iter().map(|paths| (plan, fitted, paths)));
     }
     let threads = std::thread::available_parallelism()
         .map_or(1, |cores| cores.min(config.database.pool_size).get())

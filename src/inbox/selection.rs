@@ -1,0 +1,26 @@
+//! Which of an inbox's files are a feed's deliveries.
+
+use std::ffi::OsStr;
+
+use crate::config::{Feed, is_temporary_name};
+use crate::model::name_text;
+
+fn is_companion(feed: &Feed, path: &str) -> bool {
+    feed.companions().any(|companion| companion.could_be(path))
+}
+
+/// `name` is a path below the inbox.
+pub(super) fn is_delivery(feed: &Feed, name: &OsStr) -> bool {
+    let path = name_text(name);
+    if !feed.pattern.matches(&path) || !feed.subfolders && path.contains('/') {
+        return false;
+    }
+    let file = path.rsplit('/').next().unwrap_or(&path);
+    let is_temporary = file.starts_with('.') || is_temporary_name(file);
+    !is_temporary && !is_companion(feed, &path) && !feed.neighbours().any(|other| is_companion(other, &path))
+}
+
+/// Another feed with this inbox that takes the file too.
+pub fn rival_for<'a>(feed: &'a Feed, name: &OsStr) -> Option<&'a Feed> {
+    feed.neighbours().find(|other| is_delivery(other, name))
+}

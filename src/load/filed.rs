@@ -1,0 +1,68 @@
+//! A delivery's folder in the archive or the error folder, and the report in it.
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Not;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Feed;
+use crate::inbox::{Contents, ReportNames, WorkFolder, date_folder, safe_name};
+use crate::ledger::Entry;
+use crate::model::{Fault, Report, Result};
+
+/// The folder's name under the archive or error folder.
+pub fn folder_name(report: &Report) -> String {
+    let name = format!("{}.{}", safe_name(&report.file), report.delivery);
+    let date = date_folder(report.finished_at.unwrap_or(report.started_at));
+    if report.outcome.goes_to_error() { name } else { format!("{date}/{name}") }
+}
+
+/// Where a decided delivery's folder is, once it is filed.
+pub fn filed_path(feed: &Feed, entry: &Entry) -> Option<PathBuf> {
+    let root = if entry.report.outcome.goes_to_error() { &feed.error } else { &feed.archive };
+    let stays_inside =
+        |folder: &&String| Path::new(folder).components().all(|part| matches!(part, std::path::Component::Normal(_)));
+    Some(root.join(entry.folder.as_ref().filter(stays_inside)?))
+}
+
+/// The delivery's folder and dropped files, if they are where it was filed.
+pub fn filed_files<'a>(feed: &'a Feed, entry: &Entry) -> Result<Option<(WorkFolder<'a>, Contents)>> {
+    let Some(path) = filed_path(feed, entry) else { return Ok(None) };
+    let folder = WorkFolder::at(feed, &entry.report.delivery, path);
+    Ok(folder.recorded_contents(&entry.report.file)?.map(|contents| (folder, contents)))
+}
+
+/// The content of `report.json`: the report, and what else `replay` needs to load the delivery as it was loaded.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FiledReport {
+    #[serde(flatten)]
+    pub report: Report,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub forced: bool,
+    /// It was retried with `--replace`.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub replaces: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+pub fn write_report(entry: &Entry, path: &Path) -> Result<()> {
+    let (forced, replaces, source) = (entry.forced, entry.replaces(), entry.source.clone());
+    let report = &FiledReport { report: entry.report.clone(), forced, replaces, source };
+    let write = || {
+        let mut file = File::create(path)?;
+        file.write_all(&[&serde_json::to_vec_pretty(report)?[..], b"\n"].concat())?;
+        file.sync_data()
+    };
+    write().map_err(|error| Fault::from(error).about(format_args!("cannot write {}", path.display())))
+}
+
+/// Brings a filed delivery's `report.json` up to date, if its folder is there.
+pub fn rewrite_report(feed: &Feed, entry: &Entry) -> Result<()> {
+    let Some(folder) = filed_path(feed, entry).filter(|folder| folder.exists()) else { return Ok(()) };
+    let draft = folder.join(".report");
+    write_report(entry, &draft)?;
+    Ok(std::fs::rename(draft, folder.join(ReportNames::report_file(&entry.report.file)))?)
+}
