@@ -5,11 +5,8 @@ use proptest::option::weighted as sometimes;
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use crate::runner::chance;
 use crate::scenario::*;
-
-fn chance(probability: f64) -> impl Strategy<Value = bool> {
-    proptest::bool::weighted(probability)
-}
 
 /// The entries that one scenario uses. Few at a time make for more collisions.
 const THEMES: [&[Entry]; 6] = [

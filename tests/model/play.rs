@@ -3,29 +3,24 @@
 use std::collections::BTreeMap;
 
 use crate::forecast::Forecast;
+use crate::runner::{Story, Tally};
 use crate::scenario::*;
 use crate::site::{Reply, Site};
 use crate::state::*;
 use crate::{commands, effects};
 
-/// How often each outcome, rule and doubt was met.
-pub type Tally = BTreeMap<String, usize>;
-
 struct Game<'a> {
     site: Site,
     state: State,
-    tally: &'a mut Tally,
-    /// What has happened so far, for the message of a failure.
-    story: Vec<String>,
+    story: Story<'a>,
 }
 
 pub fn play(scenario: &Scenario, tally: &mut Tally) -> Result<(), String> {
     let Scenario { key, feeds, operations } = scenario;
-    let story =
-        vec![format!("{key:?} key"), format!("feed0 {}", changed(&feeds[0])), format!("feed1 {}", changed(&feeds[1]))];
-    let mut game = Game { site: Site::new(*key, feeds), state: State::new(*key, feeds.clone()), tally, story };
+    let story = Story::new(format!("{key:?} key\nfeed0 {}\nfeed1 {}", changed(&feeds[0]), changed(&feeds[1])), tally);
+    let mut game = Game { site: Site::new(*key, feeds), state: State::new(*key, feeds.clone()), story };
     let result = operations.iter().try_for_each(|operation| game.apply(operation));
-    result.map_err(|difference| format!("\n{}\n{difference}\n", game.story.join("\n")))
+    game.story.end(result)
 }
 
 /// The settings that are not at their defaults.
@@ -61,7 +56,7 @@ impl Game<'_> {
 
     fn add_delivery(&mut self, zip: &Zip, was_dropped: bool) -> usize {
         let number = self.state.deliveries.len();
-        self.story.push(format!("{} #{number} {}", if was_dropped { "drop" } else { "adopt" }, described(zip)));
+        self.story.tell(format!("{} #{number} {}", if was_dropped { "drop" } else { "adopt" }, described(zip)));
         self.state.deliveries.push(Delivery { zip: zip.clone(), answer: Answer::Refused, was_dropped });
         number
     }
@@ -81,7 +76,7 @@ impl Game<'_> {
             Operation::Undo { back } => {
                 let has_rows = |number| self.state.loads.iter().any(|load| load.delivery == number && load.is_live());
                 let Some(number) = self.choose(*back, |number, _| has_rows(number)) else { return Ok(()) };
-                self.story.push(format!("undo #{number}"));
+                self.story.tell(format!("undo #{number}"));
                 let reply = self.site.undo(number);
                 self.compare("undo", number, commands::undo(&self.state, number), reply)
             }
@@ -89,7 +84,7 @@ impl Game<'_> {
                 let zip = zip.mended();
                 let number = self.add_delivery(&zip, false);
                 let (forecast, rows) = commands::adopt(&self.state, number, *has_rows);
-                self.story.push(format!("    of which the old loader put in {} rows", rows.len()));
+                self.story.tell(format!("    of which the old loader put in {} rows", rows.len()));
                 self.site.insert(&rows);
                 let reply = self.site.adopt(&zip);
                 let is_adopted = reply.0 == Answer::Adopted;
@@ -100,10 +95,10 @@ impl Game<'_> {
             Operation::Configure { feed, which, from } => {
                 let settings = with_setting(self.state.feeds[*feed].clone(), *which, from);
                 if settings != self.state.feeds[*feed] {
-                    self.story.push(format!("configure feed{feed} {}", changed(&settings)));
+                    self.story.tell(format!("configure feed{feed} {}", changed(&settings)));
                     self.state.feeds[*feed] = settings;
                     self.site.configure(&self.state.feeds);
-                    self.count("configure".to_owned());
+                    self.story.count("configure");
                 }
                 Ok(())
             }
@@ -119,26 +114,22 @@ impl Game<'_> {
         if mends && zip.members.iter().any(Member::is_bad) {
             *zip = zip.mended();
             self.site.mend(number, zip);
-            self.story.push(format!("mend #{number}"));
+            self.story.tell(format!("mend #{number}"));
         }
         let command = format!(
             "retry{}{}",
             if flags.force { " --force" } else { "" },
             if flags.replace { " --replace" } else { "" }
         );
-        self.story.push(format!("{command} #{number}"));
+        self.story.tell(format!("{command} #{number}"));
         let reply = self.site.retry(number, zip.feed, flags);
         self.compare("retry", number, effects::deliver(&self.state, number, flags), reply)
-    }
-
-    fn count(&mut self, what: String) {
-        *self.tally.entry(what).or_default() += 1;
     }
 
     fn compare(&mut self, command: &str, number: usize, forecast: Forecast, reply: Reply) -> Result<(), String> {
         let ((answer, reason), contents) = (reply, self.site.contents());
         let Forecast { mut endings, rules, doubts } = forecast;
-        self.story.push(format!("    {answer:?} {reason}"));
+        self.story.tell(format!("    {answer:?} {reason}"));
         let Some(at) = endings.iter().position(|(allowed, state)| *allowed == answer && state.contents() == contents)
         else {
             let expected = endings.iter().map(|(answer, state)| format!("{answer:?} {}", summary(&state.contents())));
@@ -149,9 +140,9 @@ impl Game<'_> {
         if answer != Answer::Refused {
             self.state.deliveries[number].answer = answer;
         }
-        self.count(format!("{command}: {answer:?}"));
-        rules.iter().for_each(|rule| self.count(format!("rule: {rule:?}")));
-        doubts.iter().for_each(|doubt| self.count(format!("two answers: {doubt}")));
+        self.story.count(format!("{command}: {answer:?}"));
+        rules.iter().for_each(|rule| self.story.count(format!("rule: {rule:?}")));
+        doubts.iter().for_each(|doubt| self.story.count(format!("two answers: {doubt}")));
         Ok(())
     }
 }

@@ -120,7 +120,7 @@ fn arrival(path: &Path) -> Arrival {
     Arrival::of(vec![(path.file_name().unwrap().to_owned(), stamp)], Instant::now()).unwrap()
 }
 
-fn answer_for(outcome: Outcome) -> Answer {
+pub fn answer_for(outcome: Outcome) -> Answer {
     match outcome {
         Outcome::Loaded => Answer::Loaded,
         Outcome::Duplicate => Answer::Duplicate,
@@ -129,6 +129,12 @@ fn answer_for(outcome: Outcome) -> Answer {
         Outcome::Adopted => Answer::Adopted,
         other => panic!("{other} is no verdict"),
     }
+}
+
+/// Ids order deliveries only to the millisecond, so this waits for the next one.
+pub fn id_after(last: Option<&DeliveryId>) -> DeliveryId {
+    let is_later = |id: &DeliveryId| last.is_none_or(|last| last.as_str()[..19] < id.as_str()[..19]);
+    std::iter::repeat_with(DeliveryId::generate).find(is_later).unwrap()
 }
 
 impl Site {
@@ -148,11 +154,8 @@ impl Site {
         (self.config, self.plans) = read_settings(self.folder.path(), feeds);
     }
 
-    /// Ids order deliveries only to the millisecond, so this waits for the next one.
     fn next_id(&self) -> DeliveryId {
-        let is_later =
-            |id: &DeliveryId| self.deliveries.last().is_none_or(|(last, _)| last.as_str()[..19] < id.as_str()[..19]);
-        std::iter::repeat_with(DeliveryId::generate).find(is_later).unwrap()
+        id_after(self.deliveries.last().map(|(last, _)| last))
     }
 
     fn attempt(&mut self, feed: usize, delivery: usize, file: &Path, is_new: bool) -> Reply {
