@@ -63,22 +63,25 @@ fn with_values<T>(
     rows: Rows,
     run: impl FnOnce(&[&[&dyn ToDbValue]]) -> Result<T, oracledb::Error>,
 ) -> Result<T> {
-    let texts: Vec<&str> = rows.cells.iter().map(|cell| &rows.text[cell.range()]).collect();
-    let mut values: Vec<&dyn ToDbValue> = texts.iter().map(|text| text as &dyn ToDbValue).collect();
+    // The texts and the references to them take megabytes, so both are written in one pass.
+    let mut texts = Box::<[&str]>::new_uninit_slice(rows.cells.len());
+    let slots = texts.iter_mut().zip(rows.cells);
+    let mut values = Vec::from_iter(slots.map(|(slot, cell)| slot.write(&rows.text[cell.range()]) as &dyn ToDbValue));
+    let text_at = |place: usize| &rows.text[rows.cells[place].range()];
     let places = |kind| {
         let columns = kinds.iter().enumerate().filter(move |(_, other)| **other == kind);
-        columns.flat_map(|(column, _)| (column..texts.len()).step_by(rows.width))
+        columns.flat_map(|(column, _)| (column..rows.cells.len()).step_by(rows.width))
     };
     let count = |kind| kinds.iter().filter(|other| **other == kind).count() * rows.count;
     let mut numbers = Vec::<Option<OracleNumber>>::with_capacity(count(Kind::Number));
-    for text in places(Kind::Number).map(|place| texts[place]) {
+    for text in places(Kind::Number).map(text_at) {
         numbers.push(if text.is_empty() { None } else { Some(text.parse().map_err(fault)?) });
     }
     let mut times = Vec::with_capacity(count(Kind::DateTime));
-    for text in places(Kind::DateTime).map(|place| texts[place]) {
+    for text in places(Kind::DateTime).map(text_at) {
         times.push(if text.is_empty() { None } else { Some(timestamp(bound_time(text)?)) });
     }
-    let bytes: Vec<Vec<u8>> = places(Kind::Bytes).map(|place| bound_bytes(texts[place])).collect::<Result<_>>()?;
+    let bytes: Vec<Vec<u8>> = places(Kind::Bytes).map(text_at).map(bound_bytes).collect::<Result<_>>()?;
     places(Kind::Number).zip(&numbers).for_each(|(place, number)| values[place] = number);
     // The driver's own null timestamp would have another type than its other timestamps.
     places(Kind::DateTime).zip(&times).for_each(|(place, time)| {

@@ -11,6 +11,8 @@ use crate::model::{Insert, Kind, Reject, Result, Rows, Shape, Span};
 const MAX_CELLS: usize = 120 << 10;
 const MAX_BYTES: usize = 1 << 20;
 const MAX_RECORDS: usize = 32 << 10;
+/// A buffer also holds the record that takes it past the limit.
+const ROOM: usize = MAX_BYTES + MAX_BYTES / 16;
 
 /// What one table made of a record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,7 +29,15 @@ pub struct Entry {
     /// The line or sheet row on which it starts.
     pub line: u64,
     pub blank: bool,
-    raw_end: usize,
+    raw: Raw,
+}
+
+/// Where a chunk has a record as it was in the file.
+#[derive(Debug, Clone, Copy)]
+enum Raw {
+    /// It needed no decoding, so the text that its values are cut from serves.
+    InText(Span),
+    Apart(Span),
 }
 
 #[derive(Debug, Default)]
@@ -54,8 +64,10 @@ pub struct Chunk {
 impl Chunk {
     /// A record as it was in the file.
     pub fn raw(&self, record: usize) -> &[u8] {
-        let start = record.checked_sub(1).map_or(0, |before| self.records[before].raw_end);
-        &self.raw[start..self.records[record].raw_end]
+        match self.records[record].raw {
+            Raw::InText(span) => &self.text.as_bytes()[span.range()],
+            Raw::Apart(span) => &self.raw[span.range()],
+        }
     }
 
     pub fn is_ascii(&self) -> bool {
@@ -79,6 +91,13 @@ impl Chunk {
     pub fn leave_out(&mut self, table: usize) {
         self.tables[table].cells.clear();
         self.tables[table].records.clear();
+    }
+
+    fn keep_apart(&mut self, raw: &[u8]) -> Raw {
+        let start = self.raw.len();
+        self.raw.reserve(ROOM.saturating_sub(start));
+        self.raw.extend_from_slice(raw);
+        Raw::Apart(Span::new(start, self.raw.len()))
     }
 
     fn clear(&mut self) {
@@ -116,6 +135,8 @@ pub struct Output<'a> {
     inserts: Arc<[Insert]>,
     preamble: Arc<[u8]>,
     batch_rows: usize,
+    /// Where the chunk's text has the record being built, as it was in the file.
+    raw_in_text: Option<Span>,
     sink: Sink<'a>,
 }
 
@@ -128,6 +149,7 @@ impl<'a> Output<'a> {
             inserts: Arc::default(),
             preamble: Arc::default(),
             batch_rows: 1,
+            raw_in_text: None,
             sink,
         }
     }
@@ -144,8 +166,7 @@ impl<'a> Output<'a> {
     /// All at once, since growing would copy the buffers and leave holes in the heap.
     fn make_room(&mut self) {
         let chunk = &mut self.chunk;
-        chunk.text.reserve(MAX_BYTES + MAX_BYTES / 16);
-        chunk.raw.reserve(MAX_BYTES + MAX_BYTES / 16);
+        chunk.text.reserve(ROOM);
         chunk.tables.resize_with(self.inserts.len(), TableRows::default);
         for (rows, insert) in chunk.tables.iter_mut().zip(&*self.inserts) {
             rows.cells.reserve(self.batch_rows * insert.binds.len());
@@ -189,6 +210,20 @@ impl<'a> Output<'a> {
         (&mut self.chunk.text, &mut self.chunk.tables[table].cells)
     }
 
+    /// Appends the text of a record that values are cut from, and says where it starts.
+    #[inline]
+    pub(super) fn start_record(&mut self, text: &str, raw: &[u8]) -> usize {
+        let buffer = &mut self.chunk.text;
+        let start = buffer.len();
+        buffer.push_str(text);
+        let terminator = raw.get(text.len()..).filter(|rest| raw.as_ptr() == text.as_ptr() && rest.is_ascii());
+        self.raw_in_text = terminator.map(|terminator| {
+            terminator.iter().for_each(|byte| buffer.push(char::from(*byte)));
+            Span::new(start, buffer.len())
+        });
+        start
+    }
+
     /// Ends one table's share of the record. A selected row's cells have been pushed.
     #[inline]
     pub(super) fn end_row(&mut self, table: usize, fate: Fate) {
@@ -201,7 +236,7 @@ impl<'a> Output<'a> {
     /// Ends the record. A reject in one table takes its rows out of all.
     pub(super) fn end_record(&mut self, raw: &[u8], line: u64, blank: bool, reject: Option<Reject>) -> Result<()> {
         let chunk = &mut self.chunk;
-        let index = chunk.records.len();
+        let (index, raw_in_text) = (chunk.records.len(), self.raw_in_text.take());
         if let Some(reject) = reject {
             for (rows, insert) in chunk.tables.iter_mut().zip(&*self.inserts) {
                 rows.records.pop_if(|record| *record as usize == index);
@@ -214,8 +249,8 @@ impl<'a> Output<'a> {
             chunk.clear();
             return Ok(());
         }
-        chunk.raw.extend_from_slice(raw);
-        chunk.records.push(Entry { number: self.summary.read, line, blank, raw_end: chunk.raw.len() });
+        let raw = raw_in_text.map_or_else(|| chunk.keep_apart(raw), Raw::InText);
+        chunk.records.push(Entry { number: self.summary.read, line, blank, raw });
         let is_full = index + 1 >= self.batch_rows || chunk.text.len().max(chunk.raw.len()) >= MAX_BYTES;
         if is_full { self.flush() } else { Ok(()) }
     }

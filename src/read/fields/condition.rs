@@ -61,7 +61,8 @@ impl Test {
                 }
             }
         };
-        (actual.trim_end_matches(self.padding) == self.expected) == self.equal
+        let rest = actual.strip_prefix(&self.expected);
+        rest.is_some_and(|rest| rest.bytes().all(|byte| char::from(byte) == self.padding)) == self.equal
     }
 }
 

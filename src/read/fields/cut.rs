@@ -118,6 +118,13 @@ fn is_blank(byte: u8) -> bool {
     byte <= b' ' && byte.is_ascii_whitespace()
 }
 
+/// What cutting a record fills, which is kept for the next one.
+#[derive(Default)]
+pub struct Cutting {
+    pub values: Vec<Span>,
+    marks: Vec<u8>,
+}
+
 /// Cuts all of a table's fields into `values`, as spans of `buffer`, which has the record at `base`.
 /// Gives the first flaw; fields with one are null.
 pub fn fields(
@@ -127,16 +134,22 @@ pub fn fields(
     cursor: &mut usize,
     base: usize,
     buffer: &mut String,
-    values: &mut Vec<Span>,
+    Cutting { values, marks }: &mut Cutting,
 ) -> Result<(), (usize, Flaw)> {
     values.clear();
-    if let Some(ranges) = table.fixed_ranges.as_ref().filter(|_| order.is_none()) {
-        let bytes = view.text.as_bytes();
+    if let Some(fixed) = table.fixed.as_ref().filter(|_| order.is_none()) {
+        let (bytes, last_end) = (view.text.as_bytes(), fixed.ranges.last().map_or(0, |range| range.end));
         if view.is_plain {
-            *cursor = fixed(ranges, |position| position.min(bytes.len()), bytes, base, values);
+            fixed.cut(bytes, base, marks, values);
+            *cursor = last_end.min(bytes.len());
             return Ok(());
         } else if let Some(places) = view.places_of_bytes() {
-            *cursor = fixed(ranges, |position| places[position.min(places.len() - 1)] as usize, bytes, base, values);
+            let place = |position: usize| places[position.min(places.len() - 1)] as usize;
+            values.extend(fixed.ranges.iter().map(|range| {
+                let start = place(range.start);
+                Span::new(base + start, base + trimmed_end(bytes, start..place(range.end)))
+            }));
+            *cursor = place(last_end);
             return Ok(());
         }
     }
@@ -157,26 +170,10 @@ pub fn fields(
     result
 }
 
-/// Cuts plain `POSITION` ranges, and gives the place where the last ends.
-#[inline]
-fn fixed(
-    ranges: &[Range<usize>],
-    place: impl Fn(usize) -> usize,
-    bytes: &[u8],
-    base: usize,
-    values: &mut Vec<Span>,
-) -> usize {
-    values.extend(ranges.iter().map(|range| {
-        let start = place(range.start);
-        Span::new(base + start, base + trimmed_end(bytes, start..place(range.end)))
-    }));
-    ranges.last().map_or(0, |range| place(range.end))
-}
-
 /// Where the range ends once trailing blanks are gone. It looks at eight bytes at a time, and at all of them,
 /// since a branch on a value's length would be mispredicted.
 #[inline]
-fn trimmed_end(bytes: &[u8], Range { start, end }: Range<usize>) -> usize {
+pub fn trimmed_end(bytes: &[u8], Range { start, end }: Range<usize>) -> usize {
     let past_marks = |word_end: usize, otherwise: usize| {
         let spaces = u64::from_be_bytes([b' '; 8]);
         let marks = bytes[..word_end].last_chunk().map_or(1, |word| u64::from_be_bytes(*word) ^ spaces);

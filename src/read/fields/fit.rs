@@ -2,6 +2,7 @@
 
 use super::condition::Test;
 use super::cut::{Cut, Delimited, End, Length, Quotes, Shape};
+use super::fixed::FixedFields;
 use super::lob::{Lob, LobSource};
 use super::plan::{Bind, ControlPlan, Origin, TablePlan};
 use super::view::scanned;
@@ -83,7 +84,7 @@ impl Builder<'_> {
             generated_binds,
         };
         let plan = TablePlan {
-            fixed_ranges: cuts.iter().map(fixed_range).collect(),
+            fixed: cuts.iter().map(fixed_range).collect::<Option<_>>().map(FixedFields::new),
             trailing_nullcols: self.layout.trailing_nullcols,
             when_fields: 0..when.iter().filter_map(Test::field).max().map_or(0, |last| last + 1),
             conditional: (0..cuts.len())
@@ -93,6 +94,9 @@ impl Builder<'_> {
                 .filter(|index| self.fields[*index].0.role != Role::Filler || names_a_lob(*index))
                 .collect(),
             copies: self.binds.iter().map(|bind| bind.as_copy().unwrap_or((u32::MAX, u32::MAX))).collect(),
+            copies_in_place: (self.binds.iter().zip(0..))
+                .take_while(|(bind, index)| bind.as_copy().is_some_and(|(field, _)| field == *index))
+                .count(),
             worked: (0..self.binds.len()).filter(|index| self.binds[*index].as_copy().is_none()).collect(),
             binds: self.binds,
             lobs: self.lobs,

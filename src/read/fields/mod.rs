@@ -4,6 +4,7 @@ mod binary;
 mod condition;
 mod cut;
 mod fit;
+mod fixed;
 mod lob;
 mod logical;
 mod plan;
@@ -24,7 +25,7 @@ use crate::model::charset::undecoded_byte;
 use crate::model::layout::{Binary, Framing};
 use crate::model::{Fault, Name, Reject, Result, Span};
 use condition::all_hold;
-use cut::{Cut, Flaw};
+use cut::{Cut, Cutting, Flaw};
 use lob::LobFiles;
 use logical::LogicalRecords;
 use plan::{Origin, TablePlan};
@@ -36,13 +37,15 @@ const BYTES_LOST: &str = "the field's bytes cannot be kept exactly in this chara
 pub struct ControlReader<'a> {
     plan: &'a ControlPlan,
     generators: Vec<Generator>,
+    /// For each generator whose value never changes, where the chunk has it.
+    constants: Vec<Option<Span>>,
     /// Per table, its fields in the order that a header gave.
     orders: Option<Vec<Vec<usize>>>,
     has_read_header: bool,
     /// Records loaded or rejected so far, by which sequences advance.
     taken: u64,
     /// One table's fields as cut, then after `NULLIF` and `DEFAULTIF`.
-    values: Vec<Span>,
+    cutting: Cutting,
     overrides: Vec<(usize, Span)>,
     /// Per table and LOB, the files of several values that have been read.
     open_lobs: Vec<Vec<LobFiles>>,
@@ -59,7 +62,8 @@ impl<'a> ControlReader<'a> {
             orders: None,
             has_read_header: false,
             taken: 0,
-            values: Vec::new(),
+            constants: Vec::new(),
+            cutting: Cutting::default(),
             overrides: Vec::new(),
             open_lobs: plan
                 .tables
@@ -116,17 +120,20 @@ impl<'a> ControlReader<'a> {
 
     fn take(&mut self, record: &Record, view: &View, output: &mut Output) -> Result<()> {
         let blank = view.text.is_empty() || (!self.plan.blanks_are_data && view.text.trim_ascii_start().is_empty());
-        let base = append(output.buffers(0).0, |out| out.push_str(view.text)).start as usize;
+        let base = output.start_record(view.text, record.raw);
+        if base == 0 {
+            self.write_constants(output.buffers(0).0);
+        }
         let (mut cursor, mut reject, mut selected) = (0, None, false);
         for (index, table) in self.plan.tables.iter().enumerate() {
             let buffer = output.buffers(index).0;
             let order = self.orders.as_ref().map(|orders| &orders[index][..]);
-            let flaw = cut::fields(table, order, view, &mut cursor, base, buffer, &mut self.values).err();
+            let flaw = cut::fields(table, order, view, &mut cursor, base, buffer, &mut self.cutting).err();
             let flaw = record.cut_short.then_some((0, Flaw::CutShort)).or(flaw).filter(|_| !blank);
             // A flaw in a field that WHEN needs must not pass for a record of another kind.
             let is_undecided =
                 flaw.is_some_and(|(field, flaw)| flaw.hides_value() && table.when_fields.contains(&field));
-            let fate = if !is_undecided && !all_hold(&table.when, view, &self.values, buffer) {
+            let fate = if !is_undecided && !all_hold(&table.when, view, &self.cutting.values, buffer) {
                 Fate::FailedWhen
             } else if blank || (flaw.is_none() && self.apply_null_rules(table, view, buffer)) {
                 Fate::AllNull
@@ -148,25 +155,37 @@ impl<'a> ControlReader<'a> {
         output.end_record(record.raw, record.line, blank, reject)
     }
 
+    /// Writes them once for all the rows of a chunk.
+    fn write_constants(&mut self, buffer: &mut String) {
+        self.constants.clear();
+        self.constants.extend(self.generators.iter().map(|generator| match generator {
+            Generator::Pieces(pieces) if let [text] = &pieces[..] => Some(append(buffer, |out| out.push_str(text))),
+            _ => None,
+        }));
+    }
+
     /// Applies `NULLIF` and `DEFAULTIF`, and says whether that leaves every field null.
     fn apply_null_rules(&mut self, table: &TablePlan, view: &View, buffer: &mut String) -> bool {
-        let blanks =
-            table.tested_blanks.iter().filter(|field| buffer[self.values[**field].range()].trim_ascii().is_empty());
+        let blanks = table
+            .tested_blanks
+            .iter()
+            .filter(|field| buffer[self.cutting.values[**field].range()].trim_ascii().is_empty());
         self.overrides.extend(blanks.map(|field| (*field, Span::NULL)));
         for &field in &table.conditional {
             let cut = &table.cuts[field];
-            let holds = |tests: &[condition::Test]| !tests.is_empty() && all_hold(tests, view, &self.values, buffer);
+            let holds =
+                |tests: &[condition::Test]| !tests.is_empty() && all_hold(tests, view, &self.cutting.values, buffer);
             if holds(&cut.null_if) {
                 self.overrides.push((field, Span::NULL));
-            } else if !self.values[field].is_empty() && holds(&cut.default_if) {
+            } else if !self.cutting.values[field].is_empty() && holds(&cut.default_if) {
                 self.overrides
                     .push((field, if cut.is_numeric { append(buffer, |out| out.push('0')) } else { Span::NULL }));
             }
         }
         for (field, value) in self.overrides.drain(..) {
-            self.values[field] = value;
+            self.cutting.values[field] = value;
         }
-        !table.significant.is_empty() && table.significant.iter().all(|field| self.values[*field].is_empty())
+        !table.significant.is_empty() && table.significant.iter().all(|field| self.cutting.values[*field].is_empty())
     }
 
     /// A rejected record takes its values too, or each record after it would get the wrong one.
@@ -175,7 +194,7 @@ impl<'a> ControlReader<'a> {
         let buffer = output.buffers(table).0;
         self.lob_values.clear();
         for (lob, open) in self.plan.tables[table].lobs.iter().zip(&mut self.open_lobs[table]) {
-            let value = lob.file_name(view, &self.values, buffer).map(|name| lob.value(name, open, request));
+            let value = lob.file_name(view, &self.cutting.values, buffer).map(|name| lob.value(name, open, request));
             self.lob_values.push(match value {
                 None => Ok(Span::NULL),
                 Some(Ok(text)) => Ok(append(buffer, |out| out.push_str(&text))),
@@ -190,8 +209,13 @@ impl<'a> ControlReader<'a> {
         let record = output.record_number();
         let (buffer, cells) = output.buffers(table);
         let table = &self.plan.tables[table];
-        let (first, values, mut are_copies) = (cells.len(), &self.values[..], !view.is_lossy);
-        cells.extend(table.copies.iter().map(|&(field, max_length)| {
+        let (first, values, mut are_copies) = (cells.len(), &self.cutting.values[..], !view.is_lossy);
+        let (in_place, others) = table.copies.split_at(table.copies_in_place);
+        cells.extend_from_slice(&values[..in_place.len()]);
+        // Going on to the end lets the compiler test several at once.
+        are_copies &=
+            values.iter().zip(in_place).fold(true, |all, (value, (_, max))| all & (value.end - value.start <= *max));
+        cells.extend(others.iter().map(|&(field, max_length)| {
             let value = values.get(field as usize).copied().unwrap_or_default();
             are_copies &= value.end - value.start <= max_length;
             value
@@ -200,16 +224,17 @@ impl<'a> ControlReader<'a> {
             let index = if are_copies { table.worked[step] } else { step };
             let bind = &table.binds[index];
             let value = match &bind.origin {
-                Origin::Field(field) if !view.is_lossy => Ok(self.values[*field]),
-                Origin::Field(field) => decoded(self.values[*field], view, buffer),
-                Origin::FileBytes(field) => match view.bytes_of(&buffer[self.values[*field].range()]) {
+                Origin::Field(field) if !view.is_lossy => Ok(self.cutting.values[*field]),
+                Origin::Field(field) => decoded(self.cutting.values[*field], view, buffer),
+                Origin::FileBytes(field) => match view.bytes_of(&buffer[self.cutting.values[*field].range()]) {
                     Some(bytes) => Ok(append(buffer, |out| out.push_str(&hex::encode(bytes)))),
                     None => Err(Reject::new(BYTES_LOST).into()),
                 },
+                Origin::Generated(index) if let Some(constant) = self.constants[*index] => Ok(constant),
                 Origin::Generated(index) => Ok(self.generators[*index].write(record, self.taken, buffer)),
                 Origin::Binary(field, binary) => {
                     let length = table.cuts[*field].length.count;
-                    self.binary_value(self.values[*field], (*binary, length), view, base, buffer)
+                    self.binary_value(self.cutting.values[*field], (*binary, length), view, base, buffer)
                 }
                 Origin::Lob(index) => self.lob_values[*index].clone(),
             };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::condition::Test;
 use super::cut::Cut;
 use super::fit::fit;
+use super::fixed::FixedFields;
 use super::lob::Lob;
 use crate::model::layout::{
     Binary, Condition, Continuation, DataField, DataType, Field, FieldNames, Layout, SequenceStart, Source, Start,
@@ -40,7 +41,7 @@ pub struct ControlPlan {
 pub struct TablePlan {
     pub cuts: Vec<Cut>,
     /// Every field's bytes, where all are plain `POSITION` ranges.
-    pub fixed_ranges: Option<Vec<Range<usize>>>,
+    pub fixed: Option<FixedFields>,
     pub trailing_nullcols: bool,
     pub when: Vec<Test>,
     /// The fields up to the last that `WHEN` tests.
@@ -55,7 +56,9 @@ pub struct TablePlan {
     pub binds: Vec<Bind>,
     /// For each bind, the field that is its value as it stands, up to so many bytes. Most are such text.
     pub copies: Vec<(u32, u32)>,
-    /// The binds for which that is not so.
+    /// How many of the first binds are such copies of the field with their own index.
+    pub copies_in_place: usize,
+    /// The binds for which there is no such field.
     pub worked: Vec<usize>,
 }
 

@@ -3,14 +3,33 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::model::Fault;
+use crate::model::{Fault, Result};
 
 enum Store {
     /// The first error that the system gave is kept, because decoders pass such errors off as corruption.
     File(File, OnceLock<i32>),
     Memory(Vec<u8>),
+    /// It goes back among the spare buffers, and may be longer than what it holds.
+    Borrowed(Vec<u8>),
+}
+
+/// Buffers that members were unpacked into. A new one would have to be zeroed first, which shows in a profile.
+static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+const MAX_SPARE: usize = 4;
+/// Small members may be many, and must not each hold a large buffer.
+const WORTH_BORROWING: usize = 256 << 10;
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        if let Self::Borrowed(buffer) = self
+            && let Ok(mut spare) = SPARE.lock()
+            && spare.len() < MAX_SPARE
+        {
+            spare.push(std::mem::take(buffer));
+        }
+    }
 }
 
 /// Its length is fixed when it is made, so every reading of a growing file sees the same bytes.
@@ -30,6 +49,24 @@ impl From<Vec<u8>> for Bytes {
 impl Bytes {
     pub fn of_file(file: File, length: u64) -> Self {
         Self { store: Arc::new(Store::File(file, OnceLock::new())), length, position: 0 }
+    }
+
+    /// So many bytes in memory, all of which `fill` must write.
+    pub(super) fn filled(length: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+        let borrows = length >= WORTH_BORROWING;
+        let spare = borrows.then(|| SPARE.lock().ok()?.pop()).flatten();
+        let mut buffer = spare.filter(|buffer| buffer.len() >= length).unwrap_or_else(|| vec![0; length]);
+        fill(&mut buffer[..length])?;
+        let store = if borrows { Store::Borrowed(buffer) } else { Store::Memory(buffer) };
+        Ok(Self { store: Arc::new(store), length: length as u64, position: 0 })
+    }
+
+    /// `None` for a file.
+    pub(super) fn in_memory(&self) -> Option<&[u8]> {
+        match &*self.store {
+            Store::Memory(bytes) | Store::Borrowed(bytes) => Some(&bytes[..self.length as usize]),
+            Store::File(..) => None,
+        }
     }
 
     pub fn open(path: &std::path::Path) -> io::Result<Self> {
@@ -76,7 +113,9 @@ impl Read for Bytes {
         let wanted = self.length.saturating_sub(self.position).min(buffer.len() as u64) as usize;
         let count = match &*self.store {
             _ if wanted == 0 => 0,
-            Store::Memory(bytes) => (&bytes[self.position as usize..]).read(&mut buffer[..wanted])?,
+            Store::Memory(bytes) | Store::Borrowed(bytes) => {
+                (&bytes[self.position as usize..]).read(&mut buffer[..wanted])?
+            }
             Store::File(file, first_error) => {
                 file.read_at(&mut buffer[..wanted], self.position).inspect_err(|error| {
                     _ = error

@@ -18,22 +18,27 @@ pub struct Content {
 
 impl Content {
     pub(super) fn of(member: &Member, is_wanted: &dyn Fn() -> Result<()>) -> Result<Self> {
-        let (mut hasher, mut kept) = (blake3::Hasher::new(), Vec::new());
-        match &member.origin {
+        let mut hasher = blake3::Hasher::new();
+        let kept = match &member.origin {
             Origin::Zipped(entry) if let Some(whole) = entry.inflate_whole(KEPT_SIZE)? => {
-                hasher.update(&whole);
-                kept = whole;
+                hasher.update(whole.in_memory().expect("it was inflated into memory"));
+                whole
             }
-            _ => member.unpack(|piece| {
-                hasher.update(piece);
-                if hasher.count() <= KEPT_SIZE || kept.is_empty() {
-                    kept.extend_from_slice(piece);
-                }
-                is_wanted()
-            })?,
-        }
-        let (format, size) = (Format::of(&member.path, &kept), hasher.count());
-        let kept = (size == kept.len() as u64).then(|| kept.into());
+            _ => {
+                let mut kept = Vec::new();
+                member.unpack(|piece| {
+                    hasher.update(piece);
+                    if hasher.count() <= KEPT_SIZE || kept.is_empty() {
+                        kept.extend_from_slice(piece);
+                    }
+                    is_wanted()
+                })?;
+                kept.into()
+            }
+        };
+        let format = Format::of(&member.path, kept.in_memory().expect("it was unpacked into memory"));
+        let size = hasher.count();
+        let kept = (size == kept.len()).then_some(kept);
         Ok(Self { member: member.clone(), kept, size, hash: hasher.finalize().to_string(), format })
     }
 
@@ -52,7 +57,7 @@ impl Content {
     /// The same, unpacked in one piece if it is small, which is quicker than a stream.
     pub fn unpacked(&self) -> Result<Self> {
         let kept = match (&self.kept, &self.member.origin) {
-            (None, Origin::Zipped(entry)) => entry.inflate_whole(KEPT_SIZE)?.map(Bytes::from),
+            (None, Origin::Zipped(entry)) => entry.inflate_whole(KEPT_SIZE)?,
             (None, Origin::Solid(_)) if self.size <= KEPT_SIZE => Some(self.member.whole()?.into()),
             (kept, _) => kept.clone(),
         };

@@ -160,7 +160,7 @@ impl Entry {
     }
 
     /// The whole entry, if it is small and deflated: libdeflate does that in half the time of a stream.
-    pub fn inflate_whole(&self, max_size: u64) -> Result<Option<Vec<u8>>> {
+    pub fn inflate_whole(&self, max_size: u64) -> Result<Option<Bytes>> {
         let mut archive = self.archive.clone();
         let mut file = archive.by_index_raw(self.index).map_err(fault)?;
         if file.compression() != CompressionMethod::Deflated
@@ -169,15 +169,18 @@ impl Entry {
         {
             return Ok(None);
         }
-        let (mut packed, mut whole) = (vec![0; file.compressed_size() as usize], vec![0; file.size() as usize]);
+        let mut packed = vec![0; file.compressed_size() as usize];
         file.read_exact(&mut packed).map_err(|error| fault(error.into()))?;
-        let length = libdeflater::Decompressor::new().deflate_decompress(&packed, &mut whole);
-        if length != Ok(whole.len()) || libdeflater::crc32(&whole) != file.crc32() {
-            return Err(Fault::delivery(
-                "the ZIP is corrupt: the entry does not unpack to its stated size and checksum",
-            ));
-        }
-        Ok(Some(whole))
+        let inflate = |whole: &mut [u8]| {
+            let length = libdeflater::Decompressor::new().deflate_decompress(&packed, whole);
+            if length != Ok(whole.len()) || libdeflater::crc32(whole) != file.crc32() {
+                return Err(Fault::delivery(
+                    "the ZIP is corrupt: the entry does not unpack to its stated size and checksum",
+                ));
+            }
+            Ok(())
+        };
+        Bytes::filled(file.size() as usize, inflate).map(Some)
     }
 }
 

@@ -1,0 +1,122 @@
+//! Cuts all the fields of a layout of plain `POSITION` ranges at once, from a record of one byte a character.
+//!
+//! One pass gives each byte a bit that says whether it is not blank. Trimming a field is then counting zeros, and no
+//! branch depends on a value, so none is mispredicted.
+
+use std::ops::Range;
+
+use super::cut::trimmed_end;
+use crate::model::Span;
+
+/// So many bytes are marked together, which the compiler does with vector instructions.
+const BLOCK: usize = 16;
+/// The marks have a word of zeros at each end.
+const PADDING: usize = 8;
+/// A word has the marks of at least so many bytes before any place.
+const WIDEST: usize = 56;
+
+#[derive(Debug)]
+pub struct FixedFields {
+    pub ranges: Vec<Range<usize>>,
+    windows: Vec<Window>,
+    /// The fields that are wider than a window.
+    wide: Vec<usize>,
+    /// The furthest end of a range.
+    end: usize,
+}
+
+/// Where a field's marks are.
+#[derive(Debug)]
+struct Window {
+    field: Span,
+    /// The word that starts here, moved right by `shift`, has the mark of the field's last byte lowest.
+    word: u32,
+    shift: u32,
+    /// The bit before the field's first byte, at which counting stops.
+    stop: u64,
+}
+
+impl FixedFields {
+    pub fn new(ranges: Vec<Range<usize>>) -> Self {
+        let window = |range: &Range<usize>| {
+            let [start, end] = [range.start, range.end].map(|place| u32::try_from(place).unwrap_or(u32::MAX));
+            let stop = 1 << ((end - start) as usize).min(WIDEST);
+            Window { field: Span { start, end }, word: end / 8 + 1, shift: 8 - end % 8, stop }
+        };
+        Self {
+            windows: ranges.iter().map(window).collect(),
+            wide: (0..ranges.len()).filter(|field| ranges[*field].len() > WIDEST).collect(),
+            end: ranges.iter().map(|range| range.end).max().unwrap_or(0),
+            ranges,
+        }
+    }
+
+    /// Replaces `values` by spans of a buffer that has the record at `base`. `marks` is room to work in.
+    pub fn cut(&self, record: &[u8], base: usize, marks: &mut Vec<u8>, values: &mut Vec<Span>) {
+        mark(&record[..record.len().min(self.end)], marks);
+        let (marks, offset) = (&marks[..], base as u32);
+        values.clear();
+        values.extend(self.windows.iter().map(move |Window { field, word, shift, stop }| {
+            let word = marks.get(*word as usize..*word as usize + 8).and_then(<[u8]>::first_chunk);
+            let blanks = (word.map_or(0, |word| u64::from_be_bytes(*word)) >> shift | stop).trailing_zeros();
+            Span { start: offset.wrapping_add(field.start), end: offset.wrapping_add(field.end - blanks) }
+        }));
+        if record.len() < self.end {
+            let missing = values.iter_mut().zip(&self.ranges).filter(|(_, range)| range.start > record.len());
+            missing.for_each(|(value, _)| *value = Span::new(base + record.len(), base + record.len()));
+        }
+        for &field in &self.wide {
+            let [start, end] = [self.ranges[field].start, self.ranges[field].end].map(|at| at.min(record.len()));
+            values[field] = Span::new(base + start, base + trimmed_end(record, start..end));
+        }
+    }
+}
+
+/// A byte's mark is higher than the next one's.
+fn mark(record: &[u8], marks: &mut Vec<u8>) {
+    let (blocks, rest) = record.as_chunks();
+    let mut last = [b' '; BLOCK];
+    last[..rest.len()].copy_from_slice(rest);
+    let length = (blocks.len() + 1) * BLOCK / 8;
+    marks.resize(PADDING + length + PADDING, 0);
+    let (used, padding) = marks[PADDING..].split_at_mut(length);
+    padding[..PADDING].fill(0);
+    let used = used.as_chunks_mut().0;
+    used.iter_mut().zip(blocks).for_each(|(marks, block)| *marks = marks_of(block));
+    used[blocks.len()] = marks_of(&last);
+}
+
+/// If this were inlined, the compiler would work across blocks and not within one, which is far slower.
+#[inline(never)]
+fn marks_of(block: &[u8; BLOCK]) -> [u8; BLOCK / 8] {
+    let mut marks = 0u16;
+    for (place, &byte) in block.iter().enumerate() {
+        let is_marked = (byte != b' ') & (byte != b'\t') & (byte != b'\n') & (byte | 1 != b'\r');
+        marks |= u16::from(is_marked) << (BLOCK - 1 - place);
+    }
+    marks.to_be_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_range_is_trimmed_as_the_standard_library_does_it() {
+        let (mut random, mut marks, mut values) = (fastrand::Rng::with_seed(1), Vec::new(), Vec::new());
+        let fields = FixedFields::new((0..=100).flat_map(|end| (0..=end).map(move |start| start..end)).collect());
+        let mut records = Vec::from_iter(Vec::from_iter(0..=u8::MAX).chunks(100).map(<[u8]>::to_vec));
+        for round in 0..60 {
+            let byte = |_| if random.usize(..=round) == 0 { random.u8(..) } else { b" \t\r\n\x0c"[random.usize(..5)] };
+            records.push((0..round * 37 % 120).map(byte).collect());
+        }
+        for record in records {
+            fields.cut(&record, 7, &mut marks, &mut values);
+            for (range, value) in fields.ranges.iter().zip(&values) {
+                let [start, end] = [range.start, range.end].map(|place| place.min(record.len()));
+                let length = record[start..end].trim_ascii_end().len();
+                assert_eq!(*value, Span::new(7 + start, 7 + start + length), "{range:?} of {record:?}");
+            }
+        }
+    }
+}
