@@ -229,7 +229,7 @@ impl Site {
         let (folder, unused_id) = (self.folder.path().join("old"), self.next_id());
         let file = write_zip(&folder, zip);
         let mut books = Books::open(&self.config, &mut self.session).unwrap();
-        let adoption = books.adopt(&self.plans[zip.feed].feed, &folder, false).map(|mut files| files.remove(0));
+        let adoption = books.adopt(&self.plans[zip.feed].feed, &folder, false, None).map(|mut files| files.remove(0));
         fs::remove_file(file).unwrap();
         let id = adoption.as_ref().ok().and_then(|adoption| adoption.delivery.clone());
         self.deliveries.push((id.unwrap_or(unused_id), PathBuf::new()));
