@@ -1,13 +1,21 @@
-//! Polls each of a feed's sources, on a thread of its own.
+//! Polls each of a feed's sources. Only a poll under way has a thread, or holds a descriptor.
 
-use std::sync::Arc;
+mod places;
+
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::{LeftWaiting, Phase, Shared};
-use crate::config::{Feed, Source};
-use crate::fetch::{Fetched, Fetcher};
-use crate::model::{Blame, Event, Fault, Result};
+use places::Places;
 
+use super::{LeftWaiting, Phase, Shared};
+use crate::config::{Feed, Server, Source};
+use crate::fetch::{Fetched, Fetcher};
+use crate::model::{Blame, Event, Events, Fault, Result};
+
+/// They are the process's, since polls by the old settings may outlast a reload.
+static PLACES: Places = Places::new(Duration::from_secs(2));
+
+const PANICKED: &str = "dropload failed while fetching";
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// Mail and SSH servers lock accounts and ban addresses too.
 const AFTER_REFUSED_PASSWORD: Duration = Duration::from_secs(900);
@@ -16,61 +24,102 @@ const AFTER_REFUSED_PASSWORD: Duration = Duration::from_secs(900);
 pub async fn start(feed: &Arc<Feed>, shared: &Shared) -> LeftWaiting {
     let mut polls = Vec::new();
     for (source, number) in feed.sources.iter().zip(1..) {
-        let (feed, source, shared) = (feed.clone(), source.clone(), shared.clone());
-        let (sender, receiver) = tokio::sync::oneshot::channel();
-        std::thread::spawn(move || drop(sender.send(run(&feed, &source, number, &shared))));
-        polls.push(receiver);
+        polls.push(tokio::spawn(run(feed.clone(), source.clone(), number, shared.clone())));
     }
     let mut left = LeftWaiting::new();
     for poll in polls.into_iter().filter(|_| shared.once) {
-        let faults = poll.await.unwrap_or_else(|_| vec![Fault::setup("dropload failed while fetching")]);
+        let faults = poll.await.unwrap_or_else(|_| vec![Fault::setup(PANICKED)]);
         left.extend(faults.iter().map(|fault| format!("feed {}: {fault}", feed.name)));
     }
     left
 }
 
-fn run(feed: &Feed, source: &Source, number: usize, shared: &Shared) -> Vec<Fault> {
-    let mut fetcher = match Fetcher::new(feed, source) {
+async fn run(feed: Arc<Feed>, source: Source, number: usize, shared: Shared) -> Vec<Fault> {
+    let fetcher = match Fetcher::new(&feed, &source) {
         Ok(fetcher) => fetcher,
         Err(fault) => return vec![fault],
     };
+    let (quiet_period, interval, server) = (fetcher.quiet_period(), fetcher.interval(), server_of(&source));
+    let poller = Arc::new(Poller { fetcher: Mutex::new(fetcher), feed, number, events: shared.events });
+    let poll = || PLACES.run(&server, source.timeout, poller.clone().poll_on_a_thread());
     if shared.once {
-        let mut polled = poll(&mut fetcher, feed, number, shared);
+        let mut polled = poll().await;
         // A remote file must be seen twice, a quiet period apart.
         if polled.as_ref().is_ok_and(|fetched| fetched.still_growing > 0) {
-            std::thread::sleep(fetcher.quiet_period());
-            polled = poll(&mut fetcher, feed, number, shared);
+            tokio::time::sleep(quiet_period).await;
+            polled = poll().await;
         }
         return polled.map_or_else(|fault| vec![fault], |fetched| fetched.refused);
     }
-    let mut failures = 0;
-    while *shared.phase.borrow() == Phase::Running {
-        let polled = poll(&mut fetcher, feed, number, shared);
-        failures = if polled.is_ok() { 0 } else { failures + 1 };
-        std::thread::sleep(match polled {
-            Err(fault) if fault.blame == Blame::Password => AFTER_REFUSED_PASSWORD,
-            Err(Fault { retry_after: Some(wait), .. }) => wait.max(fetcher.interval()),
-            _ => (fetcher.interval() * (1 << failures.min(8))).min(LONGEST_WAIT).max(fetcher.interval()),
-        });
+    let keep_polling = async {
+        let mut failures = 0;
+        loop {
+            let polled = poll().await;
+            failures = if polled.is_ok() { 0 } else { failures + 1 };
+            let wait = match polled {
+                Err(fault) if fault.blame == Blame::Password => AFTER_REFUSED_PASSWORD,
+                Err(Fault { retry_after: Some(wait), .. }) => wait.max(interval),
+                _ => (interval * (1 << failures.min(8))).min(LONGEST_WAIT).max(interval),
+            };
+            tokio::time::sleep(wait).await;
+        }
+    };
+    // A poll under way goes on to its end.
+    let mut phase = shared.phase;
+    tokio::select! {
+        biased;
+        _ = phase.wait_for(|phase| *phase != Phase::Running) => Vec::new(),
+        never = keep_polling => never,
     }
-    Vec::new()
 }
 
-fn poll(fetcher: &mut Fetcher, feed: &Feed, number: usize, shared: &Shared) -> Result<Fetched> {
+/// The same for sources that would hang together.
+fn server_of(source: &Source) -> String {
+    match &source.server {
+        Server::Sftp(sftp) => format!("{}:{}", sftp.host, sftp.port),
+        Server::Imap(imap) => format!("{}:{}", imap.host, imap.port()),
+        Server::S3(store) => store.endpoint.as_ref().unwrap_or(&store.region).clone(),
+        Server::Maildir(_) | Server::Folder(_) => source.server.address(),
+    }
+}
+
+struct Poller {
+    fetcher: Mutex<Fetcher>,
+    feed: Arc<Feed>,
+    /// Of the source, among the feed's.
+    number: usize,
+    events: Events,
+}
+
+impl Poller {
+    /// Not on one of tokio's threads, since polls that hang must not use up those that loads need.
+    async fn poll_on_a_thread(self: Arc<Self>) -> Result<Fetched> {
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        std::thread::Builder::new()
+            .spawn(move || {
+                let mut fetcher = self.fetcher.lock().unwrap_or_else(PoisonError::into_inner);
+                _ = sender.send(poll(&mut fetcher, &self.feed, self.number, &self.events));
+            })
+            .inspect_err(|error| tracing::warn!(%error, "cannot start a thread to poll a source"))?;
+        receiver.await.unwrap_or_else(|_| Err(Fault::passing(PANICKED)))
+    }
+}
+
+fn poll(fetcher: &mut Fetcher, feed: &Feed, number: usize, events: &Events) -> Result<Fetched> {
     let polled = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| fetcher.poll()));
-    let polled = polled.unwrap_or_else(|_| Err(Fault::passing("dropload failed while fetching")));
+    let polled = polled.unwrap_or_else(|_| Err(Fault::passing(PANICKED)));
     let (feed, source) = (feed.name.as_str(), fetcher.kind());
     let faults = match &polled {
         Ok(fetched) => {
-            (shared.events)(Event::Fetched { feed, source, files: fetched.files, bytes: fetched.bytes });
+            events(Event::Fetched { feed, source, files: fetched.files, bytes: fetched.bytes });
             &fetched.refused[..]
         }
         Err(fault) => std::slice::from_ref(fault),
     };
-    faults.iter().for_each(|fault| (shared.events)(Event::FetchFailed { feed, source, fault }));
+    faults.iter().for_each(|fault| events(Event::FetchFailed { feed, source, fault }));
     if !polled.as_ref().is_ok_and(|fetched| fetched.was_left_to_another) {
         let failure = polled.as_ref().err();
-        (shared.events)(Event::Polled { feed, number, source, failure, refusal: faults.first() });
+        events(Event::Polled { feed, number, source, failure, refusal: faults.first() });
     }
     polled
 }

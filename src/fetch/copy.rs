@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::remote::{Digest, Entry, Remote, digest};
-use super::spool;
+use super::remote::{Digest, Entry, Remote, digest, of_one_entry};
+use super::{spool, subfolders};
 use crate::config::Feed;
 use crate::inbox::{self, SourceNote};
 use crate::model::{Fault, Result};
@@ -145,7 +145,7 @@ impl Copy {
     /// False if the name holds something else. The same content there, from this source, is the work of a poll that
     /// was cut short. `source` is given for a file, and not for its companions.
     pub fn publish(&self, feed: &Feed, name: &str, source: Option<&str>) -> Result<bool> {
-        let (inbox, target) = (&feed.inbox, feed.inbox.join(name));
+        let (folder, target) = (subfolders::make_way(feed, name)?, feed.inbox.join(name));
         let note_for =
             |path: &Path| Ok::<_, Fault>(inbox::stamp(path)?.and_then(|stamp| SourceNote::for_file(feed, stamp)));
         let note = note_for(&self.path)?.zip(source);
@@ -163,9 +163,13 @@ impl Copy {
                     compared => compared? && its_source.is_none_or(|other| Some(other.as_str()) == source),
                 }
             }
-            Err(error) => return Err(Fault::from(error).about(format!("cannot link into {}", inbox.display()))),
+            Err(error) => {
+                let fault = Fault::from(error).about(format!("cannot link into {}", folder.display()));
+                // One sender's subfolder must not stop the others.
+                return Err(if folder == feed.inbox { fault } else { of_one_entry(fault) });
+            }
         };
-        File::open(inbox)?.sync_all()?;
+        File::open(folder)?.sync_all()?;
         Ok(is_there)
     }
 

@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::remote::{Entry, Header, Presence, Remote, digest_of, of_one_entry};
+use super::subfolders::{Listed, Reach, is_ours};
+use crate::config::Feed;
 use crate::model::{Fault, Result};
 
 /// A From field further into a message than this is not seen.
@@ -49,26 +51,43 @@ impl Local {
         Ok(Entry::new(name, found.len(), modified, version))
     }
 
+    fn list_folder(&self, folder: &str, feed: &Feed) -> Result<Listed> {
+        let mut listed = Listed::default();
+        let listing = match fs::read_dir(self.root.join(folder)) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !self.is_maildir && !folder.is_empty() => {
+                return Ok(listed);
+            }
+            other => other.map_err(fault)?,
+        };
+        for found in listing {
+            let found = found?;
+            let name = found.file_name().to_string_lossy().into_owned();
+            // This is the metadata of a link itself, not of what it leads to.
+            let Some(metadata) = unless_gone(found.metadata())? else { continue };
+            if metadata.is_file() && !(self.is_maildir && name.starts_with('.')) {
+                listed.files.push(self.entry(format!("{folder}{name}"), &metadata)?);
+            } else if metadata.is_dir() && feed.subfolders && !is_ours(feed, &found.path()) {
+                listed.folders.push(name);
+            }
+        }
+        Ok(listed)
+    }
+
     fn open(&self, entry: &Entry) -> io::Result<File> {
         File::open(self.root.join(&entry.name))
     }
 }
 
 impl Remote for Local {
-    fn list(&mut self) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        for part in if self.is_maildir { &["new/", "cur/"][..] } else { &[""] } {
-            for found in fs::read_dir(self.root.join(part)).map_err(fault)? {
-                let found = found?;
-                let name = found.file_name().to_string_lossy().into_owned();
-                if let Some(metadata) = unless_gone(found.metadata())?.filter(Metadata::is_file)
-                    && !(self.is_maildir && name.starts_with('.'))
-                {
-                    entries.push(self.entry(format!("{part}{name}"), &metadata)?);
-                }
-            }
+    fn list(&mut self, feed: &Feed) -> Result<Vec<Entry>> {
+        if !self.is_maildir {
+            return Reach::new(feed).walk(|folder| self.list_folder(folder, feed));
         }
-        Ok(entries)
+        let mut messages = Vec::new();
+        for part in ["new/", "cur/"] {
+            messages.extend(self.list_folder(part, feed)?.files);
+        }
+        Ok(messages)
     }
 
     fn copy(&mut self, entry: &Entry, to: &mut dyn Write) -> Result<()> {

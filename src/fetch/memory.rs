@@ -82,8 +82,9 @@ impl Memory {
     }
 
     /// Keeps the journal in proportion to the listing. An empty listing may be a missing mount, so it proves nothing.
+    /// Nor does one with a subfolder that could not be read.
     pub fn prune(&mut self, listing: &[Entry]) -> Result<()> {
-        let needed: HashMap<_, _> = if listing.is_empty() {
+        let needed: HashMap<_, _> = if listing.is_empty() || listing.iter().any(Entry::is_a_folder) {
             self.contents.clone()
         } else {
             listing.iter().filter_map(|entry| Some((entry.version, self.content_of(entry)?))).collect()

@@ -10,6 +10,7 @@ mod remote;
 mod s3;
 mod sftp;
 mod spool;
+mod subfolders;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -75,7 +76,10 @@ impl Fetcher {
 
     /// Logs in and lists, and changes nothing on either side.
     pub fn check(&self) -> Result<()> {
-        self.connect(false).and_then(|mut remote| remote.list()).map(drop).map_err(|fault| self.of_the_source(fault))
+        self.connect(false)
+            .and_then(|mut remote| remote.list(&self.feed))
+            .map(drop)
+            .map_err(|fault| self.of_the_source(fault))
     }
 
     /// Fetches what is ready. It does nothing while another replica polls the same source.
@@ -106,11 +110,11 @@ impl Fetcher {
     fn connect(&self, to_poll: bool) -> Result<Box<dyn Remote>> {
         let source = &self.source;
         Ok(match &source.server {
-            Server::Sftp(settings) => Box::new(sftp::Connection::open(settings, source.timeout)?),
+            Server::Sftp(settings) => Box::new(sftp::Connection::open(settings, source)?),
             Server::Imap(settings) => {
                 Box::new(imap::Connection::open(settings, source, &self.feed, to_poll.then(|| self.folder.clone()))?)
             }
-            Server::S3(store) => Box::new(s3::Bucket::open(store, source.timeout)?),
+            Server::S3(store) => Box::new(s3::Bucket::open(store, source)?),
             Server::Maildir(maildir) => Box::new(local::Local::maildir(&maildir.path)),
             Server::Folder(folder) => Box::new(local::Local::folder(&folder.path)),
         })

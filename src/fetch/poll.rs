@@ -66,6 +66,9 @@ impl<'a> Poll<'a> {
     fn take_all(&mut self) -> Result<()> {
         let asked_at = Instant::now();
         let listing = self.list()?;
+        for folder in listing.iter().filter(|entry| entry.is_a_folder()) {
+            self.report(folder, format_args!("its files are not fetched: {}", folder.trouble.as_deref().unwrap_or("")));
+        }
         let parcels = if self.is_mail() { self.messages(&listing)? } else { plan::files(self.transfer.feed, &listing) };
         let (seen_before, quiet_period) = (self.note_sightings(&parcels), self.quiet_period);
         let is_quiet = |parcel: &Parcel| {
@@ -117,10 +120,11 @@ impl<'a> Poll<'a> {
 
     fn list(&mut self) -> Result<Vec<Entry>> {
         let transfer = &mut self.transfer;
-        let mut listing = transfer.remote.list()?;
+        let mut listing = transfer.remote.list(transfer.feed)?;
         // A mailbox with nothing new does not need the list of all that it ever held.
         if !listing.is_empty() || transfer.remote.lists_everything() {
             transfer.memory.read()?;
+            transfer.complete_sets(&mut listing)?;
             for name in transfer.add_spooled(&mut listing)? {
                 let lost = format!(
                     "{name:?}: its download was cut short, and it has gone from the server: ask its sender for it again"
@@ -216,12 +220,13 @@ impl<'a> Poll<'a> {
         if self.is_new(parcel) {
             match self.bring_in_if_ready(parcel, is_quiet)? {
                 Ok(bytes) => {
-                    (self.fetched.files, self.fetched.bytes) = (self.fetched.files + 1, self.fetched.bytes + bytes)
+                    (self.fetched.files, self.fetched.bytes) =
+                        (self.fetched.files + parcel.files().count() as u64, self.fetched.bytes + bytes)
                 }
                 Err(reason) => return Ok(self.postpone(parcel.file, reason)),
             }
         }
-        let original = self.transfer.clear_away_file(parcel)?;
+        let original = self.transfer.clear_away_files(parcel)?;
         if original == Original::Replaced {
             self.postpone(parcel.file, "its content differs each time that it is read");
         } else if original == Original::Gone || self.transfer.source.afterwards == Afterwards::Leave {
@@ -231,16 +236,19 @@ impl<'a> Poll<'a> {
     }
 
     fn bring_in_if_ready(&mut self, parcel: &Parcel, is_quiet: bool) -> Result<Attempt<u64>> {
-        let is_copied = self.transfer.spooled.contains_key(&parcel.file.version);
+        let is_copied = parcel.files().all(|file| self.transfer.spooled.contains_key(&file.version));
+        // The files of a set that is sent again come one by one, while the earlier marker may still be there.
+        let is_marker_spent = plan::set_marker(self.transfer.feed).is_some()
+            && parcel.marker.is_some_and(|marker| self.transfer.memory.content_of(marker).is_some());
         if parcel.lacks_a_companion {
             Ok(Err("its done_marker or checksum_file has not come"))
+        } else if is_marker_spent {
+            Ok(Err("its set has changed since it was fetched, and no new done_marker has come"))
         } else if is_quiet || is_copied || parcel.is_marked_done() {
             self.transfer.bring_in(parcel)
         } else {
             // A new process must see the file hold still again, but need not copy it again to know that it has no end.
-            if self.transfer.timers.elapsed(Wait::Unfinished, parcel.file).is_some() {
-                self.transfer.timers.run(Wait::Unfinished, parcel.file);
-            }
+            parcel.files().for_each(|file| _ = self.transfer.is_known_to_be_unfinished(file));
             Ok(Err("it has not stayed unchanged for quiet_period"))
         }
     }

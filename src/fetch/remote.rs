@@ -5,12 +5,13 @@ use std::time::{Duration, SystemTime};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::config::Feed;
 use crate::model::{Blame, Fault, Result};
 
 /// One file or message, as it was when listed.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Entry {
-    /// What the source calls it. This is the other side's text.
+    /// What the source calls it, with the path of any subfolder in front. This is the other side's text.
     pub name: String,
     pub size: u64,
     pub modified: SystemTime,
@@ -61,6 +62,11 @@ impl Entry {
         Self { trouble: Some(reason), ..Self::new(name, 0, SystemTime::UNIX_EPOCH, version) }
     }
 
+    /// Whether it stands for a subfolder that could not be listed.
+    pub fn is_a_folder(&self) -> bool {
+        self.trouble.is_some() && self.name.ends_with('/')
+    }
+
     /// The name to move it under when its own is taken.
     pub fn spare_name(&self) -> String {
         format!("{}.{:016x}", self.name, fastrand::u64(..))
@@ -70,7 +76,7 @@ impl Entry {
 /// An open connection. A fault with `Blame::Delivery` concerns one entry, and the connection is still good.
 pub trait Remote {
     /// Plain files only. It leaves out nothing but what an earlier poll has finished with.
-    fn list(&mut self) -> Result<Vec<Entry>>;
+    fn list(&mut self, feed: &Feed) -> Result<Vec<Entry>>;
 
     /// False if the listing left out what earlier polls have finished with.
     fn lists_everything(&self) -> bool {
@@ -89,7 +95,7 @@ pub trait Remote {
 
     fn delete(&mut self, entry: &Entry) -> Result<()>;
 
-    /// Replaces nothing at `place`, which is made if need be.
+    /// Replaces nothing at `place`, which is made if need be. A file from a subfolder keeps its path.
     fn move_to(&mut self, entry: &Entry, place: &str) -> Result<()>;
 
     /// Only mail has headers.

@@ -1,7 +1,6 @@
 //! A folder in an S3-compatible bucket.
 
 use std::io::Write;
-use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use object_store::aws::AmazonS3;
@@ -10,7 +9,8 @@ use object_store::path::Path;
 use object_store::{Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::remote::{Digest, Entry, Presence, Remote, digest_of, of_one_entry};
-use crate::config::Store;
+use super::subfolders::{Listed, Reach};
+use crate::config::{Afterwards, Feed, Source, Store};
 use crate::model::{Fault, Result};
 use crate::store;
 use crate::waiter::Waiter;
@@ -19,6 +19,7 @@ pub struct Bucket {
     client: AmazonS3,
     /// Empty, or ending in `/`.
     prefix: String,
+    afterwards: Afterwards,
     waiter: Waiter,
 }
 
@@ -38,9 +39,35 @@ fn key(folder: &str, name: &str) -> Result<Path> {
 }
 
 impl Bucket {
-    pub fn open(settings: &Store, timeout: Duration) -> Result<Self> {
+    pub fn open(settings: &Store, source: &Source) -> Result<Self> {
         let prefix = if settings.prefix.is_empty() { String::new() } else { format!("{}/", settings.prefix) };
-        Ok(Self { client: store::open(settings, timeout)?, prefix, waiter: Waiter::new(timeout)? })
+        let (client, waiter) = (store::open(settings, source.timeout)?, Waiter::new(source.timeout)?);
+        Ok(Self { client, prefix, afterwards: source.afterwards.clone(), waiter })
+    }
+
+    /// The prefix of the keys at a `move_to`.
+    fn folder_of(&self, place: &str) -> String {
+        let base = if place.starts_with('/') { "" } else { &self.prefix };
+        format!("{base}{}/", place.trim_matches('/'))
+    }
+
+    /// Going folder by folder spares listing all that has been moved away.
+    fn list_folder(&self, folder: &str) -> Result<Listed> {
+        let (prefix, mut listed, mut page_token) = (format!("{}{folder}", self.prefix), Listed::default(), None);
+        // The empty object that stands for the folder itself has no name within it.
+        let name_of = |key: &Path| key.as_ref().strip_prefix(&prefix).filter(|name| !name.is_empty()).map(String::from);
+        loop {
+            let options = PaginatedListOptions { delimiter: Some("/".into()), page_token, ..Default::default() };
+            let page = self.ask(self.client.list_paginated(Some(&prefix), options))?;
+            for object in &page.result.objects {
+                listed.files.extend(name_of(&object.location).map(|name| entry_of(&format!("{folder}{name}"), object)));
+            }
+            listed.folders.extend(page.result.common_prefixes.iter().filter_map(name_of));
+            page_token = page.page_token;
+            if page_token.is_none() {
+                return Ok(listed);
+            }
+        }
     }
 
     fn ask<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T> {
@@ -58,21 +85,13 @@ impl Bucket {
 }
 
 impl Remote for Bucket {
-    fn list(&mut self) -> Result<Vec<Entry>> {
-        let (mut entries, mut page_token) = (Vec::new(), None);
-        loop {
-            let options = PaginatedListOptions { delimiter: Some("/".into()), page_token, ..Default::default() };
-            let page = self.ask(self.client.list_paginated(Some(&self.prefix), options))?;
-            for object in &page.result.objects {
-                // The empty object that stands for the folder itself has no name within it.
-                let name = object.location.as_ref().strip_prefix(&self.prefix).filter(|name| !name.is_empty());
-                entries.extend(name.map(|name| entry_of(name, object)));
-            }
-            page_token = page.page_token;
-            if page_token.is_none() {
-                return Ok(entries);
-            }
+    fn list(&mut self, feed: &Feed) -> Result<Vec<Entry>> {
+        let mut reach = Reach::new(feed);
+        if let Afterwards::Move(place) = &self.afterwards {
+            let [root, moved_to] = [self.prefix.clone(), self.folder_of(place)].map(|folder| format!("/{folder}"));
+            reach = reach.without(root.as_ref(), moved_to.as_ref())?;
         }
+        reach.walk(|folder| self.list_folder(folder))
     }
 
     fn copy(&mut self, entry: &Entry, to: &mut dyn Write) -> Result<()> {
@@ -98,8 +117,7 @@ impl Remote for Bucket {
 
     /// S3 has no rename, so this copies and deletes.
     fn move_to(&mut self, entry: &Entry, place: &str) -> Result<()> {
-        let base = if place.starts_with('/') { "" } else { &self.prefix };
-        let folder = format!("{base}{}/", place.trim_matches('/'));
+        let folder = self.folder_of(place);
         let (original, mut target) = (key(&self.prefix, &entry.name)?, key(&folder, &entry.name)?);
         if let Some(there) = self.find(&target)? {
             let is_our_own_copy = self.find(&original)?.is_some_and(|it| it.e_tag.is_some() && it.e_tag == there.e_tag);

@@ -1,5 +1,7 @@
+mod sets;
 #[path = "../../tests/sources/site.rs"]
 mod site;
+mod subfolders;
 
 use std::fs;
 use std::io::Write;
@@ -165,9 +167,9 @@ impl Unsteady<'_> {
 }
 
 impl Remote for Unsteady<'_> {
-    fn list(&mut self) -> Result<Vec<Entry>> {
+    fn list(&mut self, feed: &Feed) -> Result<Vec<Entry>> {
         self.maybe_upload();
-        self.folder.list()
+        self.folder.list(feed)
     }
 
     fn copy(&mut self, entry: &Entry, to: &mut dyn Write) -> Result<()> {

@@ -8,8 +8,8 @@ use super::copy::{self, Copy};
 use super::memory::Memory;
 use super::plan::{self, Parcel};
 use super::remote::{Digest, Entry, Presence, Remote};
-use super::spool;
 use super::timers::{Timers, Wait};
+use super::{spool, subfolders};
 use crate::config::{Afterwards, Feed, Server, Source};
 use crate::inbox;
 use crate::model::{Blame, Fault, Result, failpoint};
@@ -36,7 +36,7 @@ pub struct Transfer<'a> {
 }
 
 /// What became of an original.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Original {
     Gone,
     Stays,
@@ -45,6 +45,21 @@ pub enum Original {
 }
 
 impl Transfer<'_> {
+    /// A listing takes time, so it can have a set's marker and miss a file that came just before that. If it has a new
+    /// marker, it is replaced by a second listing, in which only the markers of the first count.
+    pub fn complete_sets(&mut self, listing: &mut Vec<Entry>) -> Result<()> {
+        let Some(form) = plan::set_marker(self.feed) else { return Ok(()) };
+        let is_new_marker = |entry: &Entry| form.could_be(&entry.name) && self.memory.content_of(entry).is_none();
+        let seen: HashSet<_> = listing.iter().filter(|entry| is_new_marker(entry)).map(|entry| entry.version).collect();
+        if !seen.is_empty() {
+            *listing = self.remote.list(self.feed)?;
+            for marker in listing.iter_mut().filter(|entry| is_new_marker(entry) && !seen.contains(&entry.version)) {
+                marker.trouble.get_or_insert_with(|| "its done_marker keeps changing".into());
+            }
+        }
+        Ok(())
+    }
+
     /// Adds the spooled copies whose originals have gone to a listing, so that they are taken like any other file.
     /// Gives the names of the files that went before their download was complete.
     pub fn add_spooled(&mut self, listing: &mut Vec<Entry>) -> Result<Vec<String>> {
@@ -66,32 +81,37 @@ impl Transfer<'_> {
         Ok(interrupted)
     }
 
-    /// How long an upload to this source may stall and still go on.
-    fn longest_stall(&self, parcel: &Parcel) -> Duration {
+    /// How long the upload of one of a parcel's files may stall and still go on.
+    fn longest_stall(&self, parcel: &Parcel, file: &Entry) -> Duration {
         match &self.source.server {
-            Server::Sftp(sftp) if !parcel.is_marked_done() && !self.gone.contains(&parcel.file.version) => {
+            Server::Sftp(sftp) if !parcel.is_marked_done() && !self.gone.contains(&file.version) => {
                 sftp.longest_stall()
             }
             _ => Duration::ZERO,
         }
     }
 
-    fn may_be_stalled(&self, parcel: &Parcel) -> bool {
-        !self.longest_stall(parcel).is_zero()
+    fn may_be_stalled(&self, parcel: &Parcel, file: &Entry) -> bool {
+        !self.longest_stall(parcel, file).is_zero()
     }
 
-    /// Gives the size of the file.
-    pub fn bring_in(&mut self, parcel: &Parcel) -> Result<Attempt<u64>> {
-        let (feed, is_mail) = (self.feed, self.source.server.is_mail());
+    /// Its path below the inbox, once it is known to be fit to go there.
+    fn admit(&self, entry: &Entry) -> Result<String> {
+        let (limits, is_mail) = (self.feed.limits, self.source.server.is_mail());
         let (key, limit) =
-            if is_mail { ("in_memory", feed.limits.in_memory) } else { ("expanded_size", feed.limits.expanded_size) };
-        let mut names = Vec::new();
-        for entry in parcel.entries() {
-            if entry.size > limit {
-                return Err(Fault::delivery(format!("its {} bytes are more than limits.{key}", entry.size)));
-            }
-            names.push(if is_mail { plan::message_name(entry) } else { plan::file_name(entry)? });
+            if is_mail { ("in_memory", limits.in_memory) } else { ("expanded_size", limits.expanded_size) };
+        if entry.size > limit {
+            return Err(Fault::delivery(format!("its {} bytes are more than limits.{key}", entry.size)));
         }
+        let name = if is_mail { plan::message_name(entry) } else { entry.name.clone() };
+        subfolders::make_way(self.feed, &name).map(|_| name)
+    }
+
+    /// Gives the size of the files. None reaches the inbox until all have been copied.
+    pub fn bring_in(&mut self, parcel: &Parcel) -> Result<Attempt<u64>> {
+        let (feed, file_count) = (self.feed, parcel.files().count());
+        let admitted = parcel.entries().map(|entry| self.admit(entry).map_err(|fault| parcel.about(entry, fault)));
+        let names: Vec<String> = admitted.collect::<Result<_>>()?;
         if parcel.entries().zip(&names).any(|(entry, name)| copy::is_taken(&feed.inbox.join(name), entry)) {
             return Ok(Err(NAME_TAKEN));
         }
@@ -100,9 +120,9 @@ impl Transfer<'_> {
             Err(reason) => return Ok(Err(reason)),
         };
         failpoint("fetch-copied", &parcel.file.name);
-        let mut source = (!is_mail).then(|| self.source.server.id(&feed.name));
-        for (copy, name) in copies.iter().zip(&names) {
-            if !copy.publish(feed, name, source.take().as_deref())? {
+        let source = (!self.source.server.is_mail()).then(|| self.source.server.id(&feed.name));
+        for (place, (copy, name)) in copies.iter().zip(&names).enumerate() {
+            if !copy.publish(feed, name, source.as_deref().filter(|_| place < file_count))? {
                 return Ok(Err(NAME_TAKEN));
             }
             failpoint("fetch-published", name);
@@ -117,28 +137,36 @@ impl Transfer<'_> {
             }
             spool::remove(self.folder, entry)?;
         }
-        Ok(Ok(copies[0].size))
+        Ok(Ok(copies[..file_count].iter().map(|copy| copy.size).sum()))
     }
 
-    /// Copies a parcel, unless the file shows that its upload has stalled.
-    fn copy_whole(&mut self, parcel: &Parcel) -> Result<Attempt<Vec<Copy>>> {
-        let file = parcel.file;
-        let is_known_to_lack_its_end = self.timers.elapsed(Wait::Unfinished, file).is_some();
-        if is_known_to_lack_its_end && self.may_be_stalled(parcel) {
+    /// Whether an earlier poll found that the file is an archive with no end, which is then still so.
+    pub fn is_known_to_be_unfinished(&mut self, file: &Entry) -> bool {
+        let is_known = self.timers.elapsed(Wait::Unfinished, file).is_some();
+        if is_known {
             self.timers.run(Wait::Unfinished, file);
+        }
+        is_known
+    }
+
+    /// Copies a parcel, unless a file shows that its upload has stalled.
+    fn copy_whole(&mut self, parcel: &Parcel) -> Result<Attempt<Vec<Copy>>> {
+        if parcel.files().any(|file| self.may_be_stalled(parcel, file) && self.is_known_to_be_unfinished(file)) {
             return Ok(Err(UNFINISHED));
         }
-        let mut copies = Vec::new();
+        let (mut copies, file_count) = (Vec::new(), parcel.files().count());
         for entry in parcel.entries() {
-            match self.copy(entry)? {
-                Ok(copy) => copies.push(copy),
+            let copy = match self.copy(entry).map_err(|fault| parcel.about(entry, fault))? {
+                Ok(copy) => copy,
                 Err(reason) => return Ok(Err(reason)),
-            }
-            if entry == file && self.may_be_stalled(parcel) && copies[0].lacks_its_end(&file.name, self.feed)? {
-                self.timers.run(Wait::Unfinished, file);
-                spool::remove(self.folder, file)?;
+            };
+            let is_a_file = copies.len() < file_count;
+            if is_a_file && self.may_be_stalled(parcel, entry) && copy.lacks_its_end(&entry.name, self.feed)? {
+                self.timers.run(Wait::Unfinished, entry);
+                spool::remove(self.folder, entry)?;
                 return Ok(Err(UNFINISHED));
             }
+            copies.push(copy);
         }
         Ok(Ok(copies))
     }
@@ -204,9 +232,16 @@ impl Transfer<'_> {
         Ok(Ok(copy))
     }
 
+    /// Moves or deletes the originals of a parcel's files. They are gone only if all are.
+    pub fn clear_away_files(&mut self, parcel: &Parcel) -> Result<Original> {
+        parcel.files().try_fold(Original::Gone, |so_far, file| {
+            Ok(so_far.max(self.clear_away_file(parcel, file).map_err(|fault| parcel.about(file, fault))?))
+        })
+    }
+
     /// Moves or deletes a fetched file's original, once its upload cannot be going on.
-    pub fn clear_away_file(&mut self, parcel: &Parcel) -> Result<Original> {
-        let (file, longest_stall) = (parcel.file, self.longest_stall(parcel));
+    fn clear_away_file(&mut self, parcel: &Parcel, file: &Entry) -> Result<Original> {
+        let longest_stall = self.longest_stall(parcel, file);
         // A fresh copy of a ZIP was seen to have its end.
         let is_proven_whole = self.fresh.contains(&file.version) && inbox::can_detach(&file.name);
         let may_go_on = !longest_stall.is_zero() && !is_proven_whole && self.source.afterwards != Afterwards::Leave;

@@ -82,6 +82,23 @@ fn moving_replaces_nothing() {
 }
 
 #[test]
+fn subfolders_are_fetched_and_moved_or_deleted_with_their_paths() {
+    let bucket = Bucket::open();
+    let moved = ["tree/done/north/2024/a.zip", "tree/done/north/a.zip"];
+    for (afterwards, left) in [("'move'; move_to = 'done'", &moved[..]), ("'delete'", &[])] {
+        let site =
+            Site::new("subfolders = true", &format!("{}; afterwards = {afterwards}", source(port(SERVER), "tree")));
+        // The second source finds what the first has moved.
+        let fetched = if left.is_empty() { moved } else { ["tree/north/2024/a.zip", "tree/north/a.zip"] };
+        bucket.put(fetched.into_iter().chain(["tree/.hidden/a.zip", "tree/error/a.zip"]), "rows");
+        assert_eq!((site.poll().files, site.poll().files), (2, 0));
+        assert_eq!(site::paths(&site.path("in")), fetched.map(|key| &key["tree/".len()..]));
+        assert_eq!(bucket.keys("tree/done"), left);
+        assert_eq!(bucket.keys("tree").len(), left.len() + 2);
+    }
+}
+
+#[test]
 fn a_connection_cut_at_any_step_loses_and_repeats_nothing() {
     let (bucket, proxy) = (Bucket::open(), Proxy::start(port(14), port(SERVER)));
     let site = Site::new("", &format!("{}; afterwards = 'move'; move_to = '/cut-done'", source(port(14), "cut")));

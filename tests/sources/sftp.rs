@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use crate::site::{fetcher_for, names, put, time};
+use crate::site::{fetcher_for, names, paths, put, time};
 use crate::*;
 
 pub const SERVER: u16 = 0;
@@ -80,6 +80,28 @@ fn moving_takes_the_marker_along_and_replaces_nothing() {
     }
     assert_eq!(names(&remote.join("done")).len(), 4);
     assert_eq!(fs::read_to_string(remote.join("done/a.zip")).unwrap(), "first");
+}
+
+#[test]
+fn subfolders_are_fetched_and_moved_with_their_paths() {
+    // The source's path is relative, so only the server can tell that this is below it.
+    let move_to = format!("afterwards = 'move'; move_to = {:?}", lab("sftp").join("tree/done"));
+    let (site, remote) = site("tree", port(SERVER), "subfolders = true", &move_to);
+    for folder in ["north", "north/2024", "private", ".hidden"] {
+        open_folder(&remote.join(folder));
+        put(&remote.join(folder).join("a.zip"), folder, 1);
+    }
+    std::os::unix::fs::symlink("north", remote.join("link")).unwrap();
+    fs::set_permissions(remote.join("private"), PermissionsExt::from_mode(0o700)).unwrap();
+    for files in [2, 0] {
+        let fetched = site.fetcher().poll().unwrap();
+        let [refusal] = &fetched.refused[..] else { panic!("{fetched:?}") };
+        assert!(refusal.message.contains("\"private/\": its files are not fetched: the server says"), "{refusal}");
+        assert_eq!(fetched.files, files);
+        assert_eq!(paths(&site.path("in")), ["north/2024/a.zip", "north/a.zip"]);
+        assert_eq!(paths(&remote), ["done/north/2024/a.zip", "done/north/a.zip", "private/a.zip"]);
+    }
+    assert_eq!(site.load(), ["north/2024", "north"]);
 }
 
 #[test]

@@ -57,7 +57,7 @@ impl Site {
             fs::remove_file(path).unwrap();
             text
         };
-        names(&self.path("in")).iter().map(take).collect()
+        paths(&self.path("in")).iter().map(take).collect()
     }
 }
 
@@ -72,6 +72,21 @@ pub fn names(folder: &Path) -> Vec<String> {
     let mut names: Vec<_> = files.map(|entry| entry.file_name().into_string().unwrap()).collect();
     names.sort();
     names
+}
+
+/// The paths of the files in and below a folder, but for hidden ones. It follows no link.
+pub fn paths(folder: &Path) -> Vec<String> {
+    let mut paths_here = Vec::new();
+    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let (name, kind) = (entry.file_name().into_string().unwrap(), entry.file_type().unwrap());
+        if kind.is_dir() && !name.starts_with('.') {
+            paths_here.extend(paths(&entry.path()).iter().map(|below| format!("{name}/{below}")));
+        } else if kind.is_file() && !name.starts_with('.') {
+            paths_here.push(name);
+        }
+    }
+    paths_here.sort();
+    paths_here
 }
 
 pub fn time(second: u64) -> SystemTime {

@@ -159,7 +159,7 @@ impl Connection {
 }
 
 impl Remote for Connection {
-    fn list(&mut self) -> Result<Vec<Entry>> {
+    fn list(&mut self, _: &Feed) -> Result<Vec<Entry>> {
         let mut entries = self.list_from_start()?;
         let is_made_anew = |start: &mut Bookmark| {
             let last = entries.iter().find(|entry| uid_of(entry) == start.last_uid && entry.trouble.is_none());

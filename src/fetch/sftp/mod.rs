@@ -14,7 +14,8 @@ use russh_sftp::protocol::{FileAttributes, OpenFlags, SftpHandle, StatusCode};
 use ssh::Ssh;
 
 use super::remote::{Entry, Presence, Remote, digest_of, unix_time};
-use crate::config::Sftp;
+use super::subfolders::{Listed, Reach, folders_above};
+use crate::config::{Afterwards, Feed, Sftp, Source};
 use crate::model::{Blame, Fault, Result};
 use crate::waiter::Waiter;
 
@@ -23,12 +24,14 @@ const BLOCK: u64 = 32 << 10;
 const READS_IN_FLIGHT: usize = 64;
 const FILE_TYPE: u32 = 0o170_000;
 const PLAIN_FILE: u32 = 0o100_000;
+const FOLDER: u32 = 0o040_000;
 
 /// The raw session, because the library's own listing takes time that grows with the square of a folder's size.
 pub struct Connection {
     session: RawSftpSession,
     ssh: Ssh,
     folder: String,
+    afterwards: Afterwards,
     waiter: Waiter,
 }
 
@@ -51,6 +54,10 @@ fn unless<T>(code: StatusCode, result: Result<T, Error>) -> Result<Option<T>, Er
     }
 }
 
+fn is_a_folder(found: &FileAttributes) -> bool {
+    found.permissions.is_some_and(|permissions| permissions & FILE_TYPE == FOLDER)
+}
+
 /// `None` for what is not a plain file. Some servers give no type at all.
 fn entry_of(name: String, found: &FileAttributes) -> Option<Entry> {
     if ![0, PLAIN_FILE].contains(&(found.permissions.unwrap_or(0) & FILE_TYPE)) {
@@ -67,7 +74,8 @@ fn entry_of(name: String, found: &FileAttributes) -> Option<Entry> {
 }
 
 impl Connection {
-    pub fn open(settings: &Sftp, timeout: Duration) -> Result<Self> {
+    pub fn open(settings: &Sftp, source: &Source) -> Result<Self> {
+        let timeout = source.timeout;
         let waiter = Waiter::new(timeout)?;
         let (ssh, session) = waiter.wait(async {
             let ssh = Ssh::open(settings).await?;
@@ -78,7 +86,7 @@ impl Connection {
             session.init().await.map_err(fault)?;
             Ok((ssh, session))
         })?;
-        Ok(Self { session, ssh, folder: settings.path.clone(), waiter })
+        Ok(Self { session, ssh, folder: settings.path.clone(), afterwards: source.afterwards.clone(), waiter })
     }
 
     fn ask<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T> {
@@ -87,6 +95,49 @@ impl Connection {
 
     fn path(&self, name: &str) -> String {
         format!("{}/{name}", self.folder.trim_end_matches('/'))
+    }
+
+    /// The path of a `move_to`.
+    fn folder_of(&self, place: &str) -> String {
+        if place.starts_with('/') { place.to_owned() } else { self.path(place) }
+    }
+
+    /// `None` if the server will not say, as some do for a folder that is not there yet.
+    fn real_path(&self, path: &str) -> Result<Option<String>> {
+        match self.ask(self.session.realpath(path)) {
+            Err(fault) if fault.blame == Blame::Delivery => Ok(None),
+            answer => Ok(answer?.files.into_iter().next().map(|file| file.filename)),
+        }
+    }
+
+    fn list_folder(&self, folder: &str) -> Result<Listed> {
+        let mut listed = Listed::default();
+        let path = folder.strip_suffix('/').map_or_else(|| self.folder.clone(), |below| self.path(below));
+        // Some servers list a link as what it leads to.
+        if !folder.is_empty() && !self.find(&path)?.as_ref().is_some_and(is_a_folder) {
+            return Ok(listed);
+        }
+        let handle = self.ask(self.session.opendir(&path))?.handle;
+        while let Some(page) = self.ask(async { unless(StatusCode::Eof, self.session.readdir(&handle).await) })? {
+            for file in page.files {
+                if is_a_folder(&file.attrs) {
+                    listed.folders.push(file.filename);
+                } else {
+                    listed.files.extend(entry_of(format!("{folder}{}", file.filename), &file.attrs));
+                }
+            }
+        }
+        self.ask(self.session.close(handle))?;
+        Ok(listed)
+    }
+
+    /// Gives what was there, if it did not have to be made.
+    fn make_folder(&self, path: &str) -> Result<Option<FileAttributes>> {
+        let found = self.find(path)?;
+        if found.is_none() {
+            self.ask(self.session.mkdir(path, FileAttributes::empty()))?;
+        }
+        Ok(found)
     }
 
     fn find(&self, path: &str) -> Result<Option<FileAttributes>> {
@@ -124,16 +175,18 @@ impl Connection {
 }
 
 impl Remote for Connection {
-    fn list(&mut self) -> Result<Vec<Entry>> {
-        let handle = self.ask(self.session.opendir(&self.folder))?.handle;
-        let mut entries = Vec::new();
-        while let Some(page) = self.ask(async { unless(StatusCode::Eof, self.session.readdir(&handle).await) })? {
-            for file in page.files {
-                entries.extend(entry_of(file.filename, &file.attrs));
-            }
+    fn list(&mut self, feed: &Feed) -> Result<Vec<Entry>> {
+        let mut reach = Reach::new(feed);
+        if let Afterwards::Move(place) = &self.afterwards
+            && feed.subfolders
+        {
+            // The two may be written from different starting points, or through a link.
+            let written = [self.folder.clone(), self.folder_of(place)];
+            let real = self.real_path(&written[0])?.zip(self.real_path(&written[1])?);
+            let [root, moved_to] = real.map_or(written, Into::into);
+            reach = reach.without(root.as_ref(), moved_to.as_ref())?;
         }
-        self.ask(self.session.close(handle))?;
-        Ok(entries)
+        reach.walk(|folder| self.list_folder(folder))
     }
 
     fn copy(&mut self, entry: &Entry, to: &mut dyn Write) -> Result<()> {
@@ -160,9 +213,12 @@ impl Remote for Connection {
 
     /// The protocol forbids a rename onto a name in use, but some servers allow it.
     fn move_to(&mut self, entry: &Entry, place: &str) -> Result<()> {
-        let folder = if place.starts_with('/') { place.to_owned() } else { self.path(place) };
-        if self.find(&folder)?.is_none() {
-            self.ask(self.session.mkdir(&folder, FileAttributes::empty()))?;
+        let folder = self.folder_of(place);
+        self.make_folder(&folder)?;
+        for path in folders_above(&entry.name).map(|below| format!("{folder}/{below}")) {
+            if self.make_folder(&path)?.is_some_and(|found| !is_a_folder(&found)) {
+                return Err(Fault::delivery(format!("{path:?} is a link or a file, not a folder")));
+            }
         }
         let is_free = self.find(&format!("{folder}/{}", entry.name))?.is_none();
         let name = if is_free { entry.name.clone() } else { entry.spare_name() };

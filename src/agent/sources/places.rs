@@ -1,0 +1,92 @@
+//! Limits how many polls run at once, without letting those that hang hold up the others.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+const IN_ALL: usize = 16;
+/// OpenSSH starts to refuse at ten logins under way.
+const FOR_ONE_SERVER: usize = 4;
+
+pub struct Places {
+    all: Semaphore,
+    by_server: Mutex<BTreeMap<String, Arc<Semaphore>>>,
+    /// A poll that lasts this long stops counting against other servers' polls.
+    slow_after: Duration,
+}
+
+impl Places {
+    pub const fn new(slow_after: Duration) -> Self {
+        Self { all: Semaphore::const_new(IN_ALL), by_server: Mutex::new(BTreeMap::new()), slow_after }
+    }
+
+    /// Runs a poll once there is a place for it. It counts against its server for `server_timeout` at the most: by
+    /// then a silent server has been given up on, so the poll is a long download, or is stuck on its own feed's mount.
+    pub async fn run<T>(&self, server: &str, server_timeout: Duration, poll: impl Future<Output = T>) -> T {
+        let (server, mut poll) = (self.of_server(server), pin!(poll));
+        let place_at_server = server.acquire().await;
+        let place = self.all.acquire().await;
+        for (place, kept_for) in [(place, self.slow_after), (place_at_server, server_timeout)] {
+            if let Ok(outcome) = timeout(kept_for, &mut poll).await {
+                return outcome;
+            }
+            drop(place);
+        }
+        poll.await
+    }
+
+    fn of_server(&self, server: &str) -> Arc<Semaphore> {
+        let mut by_server = self.by_server.lock().unwrap_or_else(PoisonError::into_inner);
+        by_server.entry(server.into()).or_insert_with(|| Arc::new(Semaphore::new(FOR_ONE_SERVER))).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use futures_util::FutureExt;
+    use futures_util::future::{join_all, pending};
+
+    use super::*;
+
+    const LONG: Duration = Duration::from_secs(3600);
+
+    /// Starts ten polls that never end at each of five servers.
+    async fn hang(places: &Places, server_timeout: Duration, started: &Cell<usize>) {
+        let poll = async || {
+            started.set(started.get() + 1);
+            pending::<()>().await
+        };
+        let servers = Vec::from_iter((0..50).map(|number| format!("hung {}", number / 10)));
+        tokio::task::coop::unconstrained(join_all(servers.iter().map(|it| places.run(it, server_timeout, poll()))))
+            .await;
+    }
+
+    #[tokio::test]
+    async fn polls_are_limited_and_hung_servers_starve_no_other() {
+        let started = Cell::new(0);
+        assert!(hang(&Places::new(LONG), LONG, &started).now_or_never().is_none());
+        assert_eq!(started.take(), IN_ALL);
+
+        let (moment, places) = (Duration::from_millis(1), Places::new(Duration::from_millis(1)));
+        for (server, server_timeout, expected) in [("sound", LONG, 5 * FOR_ONE_SERVER), ("hung 0", moment, 50)] {
+            let until_all_have_started = async {
+                while started.get() < expected {
+                    tokio::time::sleep(moment).await;
+                }
+            };
+            let another = timeout(Duration::from_secs(60), places.run(server, LONG, until_all_have_started));
+            tokio::select! {
+                biased;
+                () = hang(&places, server_timeout, &started) => unreachable!("they never end"),
+                ended = another => ended.unwrap(),
+            }
+            assert_eq!(started.take(), expected);
+        }
+    }
+}

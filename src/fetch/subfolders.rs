@@ -1,0 +1,146 @@
+//! Which folders below a source's own are read, and the way to the same folders in the inbox.
+//!
+//! A file's name is then its path below the source's folder, with `/` between the parts.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::remote::{Entry, of_one_entry};
+use crate::config::Feed;
+use crate::inbox::MOST_LEVELS;
+use crate::model::{Blame, DeliveryId, Fault, Result};
+
+const LONGEST_PATH: usize = 1000;
+const LONGEST_NAME: usize = 255;
+
+/// What one folder holds. Links are neither files nor folders.
+#[derive(Default)]
+pub struct Listed {
+    /// Named by their paths.
+    pub files: Vec<Entry>,
+    /// Named by their last parts.
+    pub folders: Vec<String>,
+}
+
+/// How far below a source's folder its files are looked for.
+pub struct Reach<'a> {
+    feed: &'a Feed,
+    /// Where originals are moved to, if that is below the source's folder. It is in lower case, since some servers
+    /// take a name in any case.
+    moved_to: Option<String>,
+}
+
+impl<'a> Reach<'a> {
+    pub fn new(feed: &'a Feed) -> Self {
+        Self { feed, moved_to: None }
+    }
+
+    /// Leaves out the folder that originals are moved to, so that they are not fetched again from there.
+    pub fn without(self, root: &Path, moved_to: &Path) -> Result<Self> {
+        let [root, moved_to] = [root, moved_to].map(|path| without_dots(path.to_string_lossy().to_lowercase()));
+        if self.feed.subfolders && root.starts_with(&moved_to) {
+            return Err(Fault::setup("with subfolders, move_to cannot be a folder that holds the one fetched from"));
+        }
+        let moved_to = moved_to.strip_prefix(root).ok().map(|below| below.to_string_lossy().into_owned());
+        Ok(Self { moved_to, ..self })
+    }
+
+    /// Gives all the files. `list` is given an empty path, or one that ends in `/`. A subfolder that cannot be read is
+    /// an entry that [`is_a_folder`](Entry::is_a_folder), so that it stops no other.
+    pub fn walk(&self, mut list: impl FnMut(&str) -> Result<Listed>) -> Result<Vec<Entry>> {
+        let (mut entries, mut to_list) = (Vec::new(), vec![String::new()]);
+        while let Some(folder) = to_list.pop() {
+            // A folder is fit if a file in it could be.
+            match check_path(&format!("{folder}x"), self.feed).and_then(|()| list(&folder)) {
+                Ok(Listed { files, folders }) => {
+                    entries.extend(files);
+                    let paths = folders.iter().filter(|name| !name.starts_with('.')).map(|name| folder.clone() + name);
+                    to_list.extend(paths.filter(|path| self.enters(path)).map(|path| path + "/"));
+                }
+                Err(fault) if fault.blame == Blame::Delivery && !folder.is_empty() => {
+                    entries.push(Entry::in_trouble(folder, fault.message));
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(entries)
+    }
+
+    fn enters(&self, path: &str) -> bool {
+        self.feed.subfolders
+            && self.moved_to != Some(path.to_lowercase())
+            && !is_ours(self.feed, &self.feed.inbox.join(path))
+    }
+}
+
+fn without_dots(path: String) -> PathBuf {
+    Path::new(&path).components().fold(PathBuf::new(), |mut path, part| {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if path.file_name().is_some() => _ = path.pop(),
+            part => path.push(part),
+        }
+        path
+    })
+}
+
+/// Whether a local folder is some feed's inbox, archive or error folder, or a filed delivery's.
+pub fn is_ours(feed: &Feed, folder: &Path) -> bool {
+    let is_filed = folder.file_name().is_some_and(|name| DeliveryId::ending(&name.to_string_lossy()).is_some());
+    is_filed || feed.estate.folders.contains(folder) || is_the_feeds_own(feed, folder)
+}
+
+/// A folder has other paths through a link, or on a file system that ignores case.
+fn is_the_feeds_own(feed: &Feed, folder: &Path) -> bool {
+    let identity = |found: fs::Metadata| (found.dev(), found.ino());
+    fs::symlink_metadata(folder).map(identity).is_ok_and(|folder| {
+        [&feed.inbox, &feed.archive, &feed.error].iter().any(|own| fs::metadata(own).map(identity).ok() == Some(folder))
+    })
+}
+
+/// A file keeps its path, since re-sends are judged by it, or is refused. The path is the other side's text.
+pub fn check_path(path: &str, feed: &Feed) -> Result<()> {
+    let is_unfit = |letter: char| letter.is_control() || ['/', '\\', char::REPLACEMENT_CHARACTER].contains(&letter);
+    let is_fit =
+        |name: &str| !["", ".", ".."].contains(&name) && name.len() <= LONGEST_NAME && !name.contains(is_unfit);
+    let mut folders = Vec::from_iter(path.splitn(if feed.subfolders { usize::MAX } else { 1 }, '/'));
+    let file = folders.pop().unwrap_or_default();
+    Err(Fault::delivery(if !is_fit(file) || !folders.iter().all(|name| is_fit(name)) {
+        format!("a name is up to {LONGEST_NAME} bytes of UTF-8, with no slash or control character")
+    } else if folders.iter().any(|name| name.starts_with('.')) {
+        "it is in a hidden folder".into()
+    } else if folders.len() > MOST_LEVELS || path.len() > LONGEST_PATH {
+        format!("a path has at most {MOST_LEVELS} levels of folders, and {LONGEST_PATH} bytes")
+    } else {
+        return Ok(());
+    }))
+}
+
+/// The paths of the folders that lead to a file, the highest first.
+pub fn folders_above(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(slash, _)| &path[..slash])
+}
+
+/// Makes the inbox's subfolders for a file of this path, durably, and gives the folder that the file goes into.
+pub fn make_way(feed: &Feed, path: &str) -> Result<PathBuf> {
+    check_path(path, feed)?;
+    let mut parent = feed.inbox.clone();
+    for below in folders_above(path) {
+        let folder = feed.inbox.join(below);
+        if is_ours(feed, &folder) {
+            return Err(Fault::delivery(format!("{below:?} in the inbox is a folder of dropload's own")));
+        }
+        let is_a_folder = || match fs::create_dir(&folder) {
+            Ok(()) => File::open(&parent)?.sync_all().map(|()| true),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(fs::symlink_metadata(&folder)?.is_dir()),
+            Err(error) => Err(error),
+        };
+        if !is_a_folder().map_err(|error| of_one_entry(error.into()).about(format!("cannot make {folder:?}")))? {
+            return Err(Fault::delivery(format!("{below:?} in the inbox is a link or a file, not a folder")));
+        }
+        parent = folder;
+    }
+    Ok(parent)
+}
