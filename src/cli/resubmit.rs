@@ -65,7 +65,10 @@ fn print(Resubmission { delivery, file, members, done }: &Resubmission) {
     for member in members {
         let from = if member.from == MendedIn::Table { "the rejects table" } else { "its .bad file" };
         let (loaded, verb) = (counted(member.loaded, "record"), if *done { "loaded" } else { "would load" });
-        say!("  {}, from {from}: {loaded} {verb}, and {} still rejected", printable(&member.member), member.waiting);
+        say!("  {}, from {from}: {loaded} {verb}, and {} not", printable(&member.member), member.waiting);
+        for record in member.changed_too_late.iter().take(REJECTS_SHOWN) {
+            say!("    record {record}: it was changed after it had loaded, which has no effect on its row");
+        }
         for reject in member.rejected.iter().take(REJECTS_SHOWN) {
             let column = reject.column.as_ref().map_or_default(|column| format!(", column {column}"));
             say!("    {}", printable(&format!("record {}{column}: {}", reject.record, reject.reason)));

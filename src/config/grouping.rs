@@ -51,8 +51,9 @@ impl Feed {
     /// What the files of one set have in common, beside their sender. `None` for a file that is in no set.
     pub fn set_of(&self, path: &str) -> Option<String> {
         let set = self.render(self.group_by.as_ref()?, path)?;
-        // name_pattern ignores letter case, and a marker that it happens to match is in no set.
-        (!self.companions().any(|companion| companion.could_be(path))).then(|| set.to_lowercase())
+        // Values are equal as they are in an order, so `02` is `2`. A marker that name_pattern happens to match is in no set.
+        (!self.companions().any(|companion| companion.could_be(path)))
+            .then(|| Position { sender: None, value: set }.rank())
     }
 
     /// `None` unless the feed is ordered by groups, and the path has them.

@@ -52,6 +52,11 @@ impl Ledger {
         self.first_in_sequence(session, (feed, sender), &format!("{HAS_LOADED} ORDER BY SEQUENCE_RANK DESC"), &[])
     }
 
+    /// Whether any delivery of the sender has a place in the order.
+    pub fn has_sequence(&self, session: &mut Session, feed: &str, sender: Option<&str>) -> Result<bool> {
+        Ok(self.first_in_sequence(session, (feed, sender), "1 = 1", &[])?.is_some())
+    }
+
     /// What keeps the sender's file with this number from loading, in a gapless feed.
     pub fn gap_before(&self, session: &mut Session, feed: &str, position: &Position) -> Result<Option<Gap>> {
         let (sender, Some(waiting)) = (position.sender.as_deref(), position.number()) else { return Ok(None) };

@@ -82,6 +82,9 @@ impl AttemptCount {
             None => (take_up(feed, folder, known.as_ref())?, folder.withdrawals()?),
         };
         let file = files.first().ok_or(Postponed::Gone)?;
+        if let Some(reason) = refusal.as_mut().filter(|_| feed.set_of(&name_text(file)).is_some()) {
+            *reason += ". Have the whole set sent again, or put what is missing beside its other files and retry it";
+        }
         if !known.as_ref().is_some_and(|entry| entry.forced) {
             refusal = why_unloadable(feed, &files, &missing).or(refusal);
         }

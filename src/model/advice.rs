@@ -51,10 +51,12 @@ pub fn advice_on_rejects(mode: Option<LoadMode>, id: &str) -> String {
              replaces its table, so they would take the place of every row."
         ),
         Some(LoadMode::Custom) => {
-            "Correct them in the whole file and send all of it again. The feed's own SQL runs for every delivery, and \
-             would take the rejected records alone for a whole one. If it is then held as a correction, `dropload retry` \
-             with --force hands it to that SQL."
-                .into()
+            format!(
+                "Correct them in the whole file and send all of it again. The feed's own SQL runs for every delivery, and \
+                 would take the rejected records alone for a whole one. If it is then held as a correction, `dropload retry` \
+                 with --force hands it to that SQL. If that SQL need not run for them, correct them in the .bad file and \
+                 run `dropload resubmit {id} --force`."
+            )
         }
         Some(LoadMode::Merge) | None => resubmit,
     };

@@ -1,5 +1,6 @@
 //! After the database has been restored: does again what the archive shows was done, and the ledger lacks.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -43,6 +44,8 @@ pub struct ReplayStep {
     pub records: u64,
     /// Why it did not come out as the archive has it.
     pub difference: Option<String>,
+    /// When it was first done.
+    pub at: Timestamp,
     #[serde(skip)]
     filed: FiledReport,
     #[serde(skip)]
@@ -75,7 +78,7 @@ impl Books<'_> {
             let filed = [inbox::filed_folders(&feed.archive)?, inbox::filed_folders(&feed.error)?].concat();
             for (id, folder) in filed.into_iter().chain(claimed) {
                 let Some(filed) = read_report(&folder, &id).filter(|it| it.report.feed == feed.name) else { continue };
-                for action in self.what_is_lacking(&plan, &filed, &folder)? {
+                for (action, at) in self.what_is_lacking(&plan, &filed, &folder)? {
                     let Report { delivery, feed, file, outcome, counts, .. } = filed.report.clone();
                     let (filed, folder, records) = (filed.clone(), folder.clone(), counts.loaded);
                     steps.push(ReplayStep {
@@ -86,22 +89,27 @@ impl Books<'_> {
                         outcome,
                         records,
                         difference: None,
+                        at,
                         filed,
                         folder,
                     });
                 }
             }
         }
-        // Children are undone before their parents, and mended records may need parents that came later.
-        steps.sort_by_key(|step| match (step.action, finished_at(&step.filed.report).as_nanosecond()) {
-            (ReplayAction::Undo, time) => (0, -time),
-            (ReplayAction::Load | ReplayAction::Record, time) => (1, time),
-            (ReplayAction::Resubmit, time) => (2, time),
+        // Children are undone before their parents.
+        steps.sort_by_key(|step| match step.action {
+            ReplayAction::Undo => (0, -step.at.as_nanosecond()),
+            _ => (1, step.at.as_nanosecond()),
         });
         Ok(steps)
     }
 
-    fn what_is_lacking(&mut self, plan: &FeedPlan, filed: &FiledReport, folder: &Path) -> Result<Vec<ReplayAction>> {
+    fn what_is_lacking(
+        &mut self,
+        plan: &FeedPlan,
+        filed: &FiledReport,
+        folder: &Path,
+    ) -> Result<Vec<(ReplayAction, Timestamp)>> {
         let (report, id) = (&filed.report, &filed.report.delivery);
         let known = self.deliveries(&Filter { id: Some(id.as_str()), ..Filter::default() }, 1)?.pop();
         let is_claimed = folder == WorkFolder::new(&plan.feed, id).path;
@@ -116,7 +124,7 @@ impl Books<'_> {
             || is_undone(report) && plan.may_replace_rows(filed.replaces);
         let mut actions = Vec::new();
         match &known {
-            _ if has_verdict && is_claimed => return Ok(actions),
+            _ if has_verdict && is_claimed => return Ok(Vec::new()),
             Some(entry) if has_verdict && is_undone(report) && entry.report.outcome == Outcome::Loaded => {
                 actions.push(ReplayAction::Undo)
             }
@@ -127,15 +135,25 @@ impl Books<'_> {
             }
             _ => actions.push(ReplayAction::Record),
         }
-        for member in report.members.iter().filter(|member| member.outcome == Outcome::Loaded) {
-            let archived = archived_resubmissions(folder, member)?;
-            let id = LoadId { delivery: id.clone(), member: member.number };
-            if archived > 0 && (!has_verdict || self.ledger.resubmitted(self.session, &id)?.len() < archived) {
-                actions.push(ReplayAction::Resubmit);
-                break;
+        let (mut resubmitted_at, mut now) = (BTreeSet::new(), report.clone());
+        if has_verdict {
+            self.ledger.add_members(self.session, &mut now)?;
+        }
+        // Mended records cannot join rows that have been replaced since.
+        for member in now
+            .members
+            .iter()
+            .filter(|member| !is_undone(report) && (!has_verdict || member.outcome == Outcome::Loaded))
+        {
+            if !archived_resubmissions(folder, member, &BTreeMap::new())?.is_empty() {
+                let id = LoadId { delivery: id.clone(), member: member.number };
+                let loaded = if has_verdict { self.ledger.resubmitted(self.session, &id)? } else { BTreeMap::new() };
+                resubmitted_at.extend(archived_resubmissions(folder, member, &loaded)?.into_iter().map(|(at, _)| at));
             }
         }
-        Ok(actions)
+        let earliest = if has_verdict { Timestamp::MIN } else { finished_at(report) };
+        let resubmissions = resubmitted_at.into_iter().map(|at| (ReplayAction::Resubmit, at.max(earliest)));
+        Ok(actions.into_iter().map(|action| (action, finished_at(report))).chain(resubmissions).collect())
     }
 
     /// Takes the steps in turn, and tells `done` of each. It stops at a fault that is not one delivery's own.
@@ -157,7 +175,7 @@ impl Books<'_> {
                 ReplayAction::Undo => Ok(self.undo_again(&step.delivery, &detail)),
                 ReplayAction::Record => self.record_again(plan, step, &detail).map(|()| None),
                 ReplayAction::Load => self.load_again(plan, step, &connector, &detail),
-                ReplayAction::Resubmit => Ok(self.resubmit_again(&step.delivery, &detail)),
+                ReplayAction::Resubmit => Ok(self.resubmit_again(step, &detail)),
             };
             self.session.rollback();
             step.difference =
@@ -175,21 +193,10 @@ impl Books<'_> {
         undone.err().map(|fault| format!("it had been undone, and cannot be undone again: {fault}"))
     }
 
-    fn resubmit_again(&mut self, id: &DeliveryId, detail: &str) -> Option<String> {
-        let has_rows = |books: &mut Self| -> Result<bool> {
-            let mut entry = books.deliveries(&Filter { id: Some(id.as_str()), ..Filter::default() }, 1)?.pop();
-            entry
-                .iter_mut()
-                .try_for_each(|entry| books.ledger.add_members(books.session, &mut entry.report).map(drop))?;
-            Ok(entry.is_some_and(|entry| entry.report.members.iter().any(|member| member.outcome == Outcome::Loaded)))
-        };
-        let options = ResubmitOptions { from: Some(MendedIn::Archive), forces: true };
-        let mut resubmit = || -> Result<usize> {
-            let resubmission =
-                has_rows(self)?.then(|| self.resubmit(id.as_str(), options, true, Some(detail))).transpose()?;
-            Ok(resubmission.iter().flat_map(|it| &it.members).map(|member| member.rejected.len()).sum())
-        };
-        match resubmit() {
+    fn resubmit_again(&mut self, step: &ReplayStep, detail: &str) -> Option<String> {
+        let options = ResubmitOptions { from: Some(MendedIn::Archive(step.at)), forces: true };
+        let resubmission = self.resubmit(step.delivery.as_str(), options, true, Some(detail));
+        match resubmission.map(|it| it.members.iter().map(|member| member.rejected.len()).sum::<usize>()) {
             Ok(0) => None,
             Ok(rejected) => Some(format!("{rejected} of its mended records were rejected this time")),
             Err(fault) => Some(format!("its mended records were not loaded: {fault}")),
@@ -240,7 +247,16 @@ impl Books<'_> {
         };
         let entry = Entry { forced: forced && !is_overtaken, retry: Some(retry), source, ..Entry::new(report.clone()) };
         // Mended records are loaded in a later step.
-        let mended = report.members.iter().map(|it| archived_resubmissions(&step.folder, it)).sum::<Result<usize>>()?;
+        let mended = report.members.iter().map(|member| archived_resubmissions(&step.folder, member, &BTreeMap::new()));
+        let mended: usize = mended.collect::<Result<Vec<_>>>()?.concat().iter().map(|(_, count)| count).sum();
+        // The ledger may have an earlier load of it, which was then undone and retried. If its file grew, the load mends that.
+        let earlier = self.deliveries(&Filter { id: Some(id.as_str()), ..Filter::default() }, 1)?.pop();
+        if let Some(earlier) = earlier.filter(|earlier| earlier.report.outcome == Outcome::Loaded)
+            && let Some(failure) = self.undo_again(id, detail)
+            && earlier.report.bytes >= report.bytes
+        {
+            return Ok(Some(failure));
+        }
         self.reopen_for_replay(&entry, detail)?;
         let folder = WorkFolder::new(&plan.feed, id);
         if step.folder != folder.path {

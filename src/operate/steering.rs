@@ -73,10 +73,13 @@ impl Books<'_> {
         Ok(was_paused)
     }
 
-    /// The sender's position that is furthest in the order, of those that have loaded.
+    /// The sender's position that is furthest in the order, of those that have loaded. It fails for a sender that has
+    /// none at all, whose name is most likely mistyped.
     pub fn furthest_loaded(&mut self, feed: &Feed, sender: Option<&str>) -> Result<Option<Position>> {
-        let found = self.has_ledger.then(|| self.ledger.furthest_loaded(self.session, &feed.name, sender));
-        Ok(found.transpose()?.flatten().map(|(_, position)| position))
+        if !self.has_ledger || !self.ledger.has_sequence(self.session, &feed.name, sender)? {
+            return Err(Fault::setup(format!("feed {} has no delivery{} in its order", feed.name, of_sender(sender))));
+        }
+        Ok(self.ledger.furthest_loaded(self.session, &feed.name, sender)?.map(|(_, position)| position))
     }
 
     pub fn pass_over(

@@ -16,6 +16,7 @@ mod limits;
 mod loading;
 mod mail;
 mod mail_senders;
+mod mended_files;
 mod metrics_reference;
 mod notifying;
 mod oauth;

@@ -55,3 +55,18 @@ fn a_replayed_snapshot_never_replaces_one_that_came_after_the_restore() {
     assert_has(&kept[0], "*.txt");
     assert_has(&kept[0], &control.replace("tiger@db", "(secret)"));
 }
+
+#[test]
+fn mended_records_are_replayed_at_their_own_time_between_merges() {
+    let site = Site::with_items("");
+    site.feed("pattern = '*.txt'", "control = 'items.ctl'\nmerge = ['ID']");
+    let first = site.send_to("drop", "1.txt", "1,a\nx,b\n");
+    std::fs::write(first.path.join("1.txt.bad"), "2,b\n").unwrap();
+    site.run(&["resubmit", "1.txt", "--yes"]).exits(0);
+    site.send_to("drop", "2.txt", "2,newer\n");
+    for _ in 0..2 {
+        restore(&site);
+        site.run(&["replay", "--yes"]).exits(0).says("Replayed 3 steps");
+        assert_eq!(site.names_in_table("T0_ITEMS"), "a newer");
+    }
+}

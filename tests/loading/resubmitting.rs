@@ -17,10 +17,10 @@ fn a_bad_file_is_resubmitted_as_it_stands_and_each_record_loads_once() {
     for said in ["Loaded 1 mended record", "No record was loaded"] {
         site.run(&["resubmit", "a.txt", "--yes", "--reason", "a typing mistake"]).exits(2).says(said);
     }
-    mend("2,b\n44,d\n");
-    site.run(&["resubmit", "a.txt", "--yes"]).exits(1).says("was changed after it had loaded");
-    mend("2,b\n4,d\n");
-    site.run(&["resubmit", "a.txt", "--yes"]).exits(0);
+    mend("04,d\n");
+    site.run(&["resubmit", "a.txt", "--yes"]).exits(1).says("may be record 4 of the file, which has loaded already");
+    mend("2,b\n04,d\n");
+    site.run(&["resubmit", "a.txt", "--yes"]).exits(0).says("record 4: it was changed after it had loaded");
     site.run(&["resubmit", "a.txt", "--yes"]).exits(0).says("has no rejected records left");
     assert_eq!(site.rows("SELECT NAME, SOURCE FROM T0_ITEMS ORDER BY ID"), ["a|2", "b|3", "c|4", "d|5"]);
     site.run(&["verify", "--values"]).exits(0);

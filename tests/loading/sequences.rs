@@ -53,6 +53,11 @@ fn a_gap_or_a_failure_stops_only_that_senders_later_numbers() {
     let history = site.rows("SELECT ACTION, DETAIL FROM DROPLOAD_HISTORY WHERE FEED = 'feed0'");
     assert_eq!(history, ["pass-over|5 to 6 of a: never sent"]);
 
+    site.run(&["pass-over", "feed0", "9", "--sender=aa", "--reason=x", "--yes"]).exits(1).says("no delivery of aa");
+    let again = site.send_to("drop", "b/f_8.txt", "80,other\n");
+    assert_has(again.field("reason"), "it has the same place in the order as the file that delivery");
+    site.take_way_out(&again, "in the place of that load");
+    assert_eq!(site.names_in_table("T0_ITEMS"), "a1 a2 a3 a4 a7 b7 other");
     assert_eq!(site.send_to("drop", "a/f_3.txt", "3,a3\n").field("outcome"), "duplicate");
     assert_has(
         site.send_to("drop", "a/f_x.txt", "9,ax\n").field("reason"),

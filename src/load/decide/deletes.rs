@@ -180,7 +180,9 @@ impl<'a> Deletes<'a> {
         if !always_replaces && !intent.replaces {
             return Ok(());
         }
-        let corrected = self.corrected_loads();
+        let mut corrected = self.corrected_loads();
+        let members = (0..survey.members.len()).filter(|_| intent.replaces);
+        corrected.extend(members.flat_map(|index| self.relatives.versions_in_its_place(index)).map(|it| it.index));
         for index in 0..survey.members.len() {
             let is_twin = self.relatives.twins_of(index).next().is_some();
             // A merge has no rows of its own to be swapped.

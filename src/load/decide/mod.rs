@@ -230,6 +230,13 @@ impl<'a> Judge<'a> {
                 Likeness::Unsure => return Err(Hold::content_in_doubt(case, index, earlier)),
             }
         }
+        let adds_versions = case.feed.on_resend.is_none() && !self.loads_duplicates && !member.merges();
+        let mut in_its_place = self.relatives.versions_in_its_place(index).filter(|_| adds_versions);
+        if let Some(Relative { load: earlier, .. }) = in_its_place.find(|it| self.shares_a_table(load, it.index)) {
+            let is_traceable = earlier.shares.iter().all(|share| share.lineage != Default::default());
+            let seen = "it has the same place in the order as the file";
+            return Err(Hold::correction(case, index, seen, &earlier.id.delivery, is_traceable));
+        }
         if case.feed.same_content == SameContent::Load || self.loads_duplicates {
             return Ok(());
         }

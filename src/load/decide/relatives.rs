@@ -120,6 +120,13 @@ impl<'a> Relatives<'a> {
         self.by_member[member].iter().filter(|relative| relative.is_own_feed && !self.is_a_twin(relative.index))
     }
 
+    /// Those of its versions that have its place in the feed's order, so that they cannot be another day's.
+    pub fn versions_in_its_place(&self, member: usize) -> impl Iterator<Item = &Relative<'a>> {
+        let place = |file: &str| self.case.feed.position_of(file).map(|position| position.rank());
+        let own = place(&self.case.survey.file);
+        self.versions_of(member).filter(move |version| own.is_some() && place(&version.load.file) == own)
+    }
+
     /// The loads with the member's name and other content that other feeds made, as this one did before it was renamed.
     pub fn versions_in_other_feeds(&self, member: usize) -> impl Iterator<Item = &Relative<'a>> {
         self.by_member[member]

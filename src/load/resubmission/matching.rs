@@ -2,57 +2,88 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-/// A record's hash leaves its line end out, since an editor may change that.
+/// Past this many comparisons of changed records with loaded ones, the match counts as unclear.
+const MOST_COMPARISONS: usize = 10_000_000;
+
+/// An editor may change a record's line end.
+fn without_line_end(record: &[u8]) -> &[u8] {
+    &record[..record.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1)]
+}
+
 pub fn hash_of(record: &[u8]) -> String {
-    let end = record.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
-    blake3::hash(&record[..end]).to_string()
+    blake3::hash(without_line_end(record)).to_string()
+}
+
+/// How many bytes two records have in common at their starts and their ends.
+fn likeness(one: &[u8], other: &[u8]) -> usize {
+    let (one, other) = (without_line_end(one), without_line_end(other));
+    let start = one.iter().zip(other).take_while(|(a, b)| a == b).count();
+    start + one[start..].iter().rev().zip(other[start..].iter().rev()).take_while(|(a, b)| a == b).count()
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Matches {
     /// For each record of the file, the number of the reject that it stands for. `None` if that has loaded already.
     pub numbers: Vec<Option<u64>>,
+    /// The records that have been changed since they loaded.
+    pub changed_too_late: Vec<u64>,
     /// `false` if lines have been deleted, so that a changed record could stand for more than one.
     pub is_certain: bool,
 }
 
-/// All three hold hashes: `rejected` those of the rejects as they were, and `loaded` those of what has loaded in their
-/// place. The error is how many more records the file has than are waiting.
+/// `rejected` has the rejects as they were, and `loaded` the hashes of what has loaded in their place. A record that
+/// equals one of those is that one. The others stand for the rest in their order.
 pub fn match_records(
-    file: &[String],
-    rejected: &BTreeMap<u64, String>,
+    file: &[Vec<u8>],
+    rejected: &BTreeMap<u64, &[u8]>,
     loaded: &BTreeMap<u64, String>,
-) -> Result<Matches, usize> {
-    let mut places = HashMap::<&String, VecDeque<usize>>::new();
-    file.iter().enumerate().for_each(|(place, hash)| places.entry(hash).or_default().push_back(place));
-    let mut take = |hash: &String| places.get_mut(hash).and_then(VecDeque::pop_front);
-    let mut found = vec![None; file.len()];
-
-    let mut loaded_elsewhere = Vec::new();
-    for (number, hash) in loaded {
-        match take(hash) {
-            Some(place) => found[place] = Some(None),
-            None => loaded_elsewhere.extend(rejected.get(number)),
-        }
-    }
-    let mut changed = VecDeque::new();
-    for (number, hash) in rejected.iter().filter(|(number, _)| !loaded.contains_key(number)) {
-        match take(hash) {
-            Some(place) => found[place] = Some(Some(*number)),
-            None => changed.push_back(*number),
-        }
-    }
+) -> Result<Matches, String> {
+    let mut places = HashMap::<String, VecDeque<usize>>::new();
+    file.iter().enumerate().for_each(|(place, record)| places.entry(hash_of(record)).or_default().push_back(place));
+    let (mut found, mut unfound) = (vec![None; file.len()], rejected.clone());
+    let mut find = |number: u64, hash: String| {
+        let place = unfound.contains_key(&number).then(|| places.get_mut(&hash)?.pop_front()).flatten();
+        place.into_iter().for_each(|place| found[place] = unfound.remove_entry(&number).map(|(number, _)| number));
+    };
+    loaded.iter().for_each(|(number, hash)| find(*number, hash.clone()));
     // A record that was mended in the rejects table is still in the bad file as it was.
-    loaded_elsewhere.into_iter().filter_map(&mut take).for_each(|place| found[place] = Some(None));
+    let (done, waiting): (Vec<_>, Vec<_>) = rejected.iter().partition(|(number, _)| loaded.contains_key(number));
+    waiting.into_iter().chain(done).for_each(|(number, record)| find(*number, hash_of(record)));
 
-    let unmatched = found.iter().filter(|found| found.is_none()).count();
-    if unmatched > changed.len() {
-        return Err(unmatched - changed.len());
+    let changed = Vec::from_iter((0..file.len()).filter(|place| found[*place].is_none()));
+    let (missing, waiting): (Vec<u64>, Vec<u64>) = unfound.keys().partition(|number| loaded.contains_key(number));
+    let is_complete = changed.len() == unfound.len();
+    let numbers = match changed.len() {
+        _ if is_complete => Vec::from_iter(unfound.keys().copied()),
+        count if count <= waiting.len() => waiting,
+        _ => {
+            return Err(format!(
+                "it has {} records, and it is not clear which of the {} rejects they are",
+                file.len(),
+                rejected.len()
+            ));
+        }
+    };
+    for (place, number) in changed.iter().zip(&numbers) {
+        found[*place] = Some(*number);
+        // With lines deleted or moved, it may be a record that has loaded, written another way.
+        let own = likeness(&file[*place], rejected[number]) + usize::from(is_complete);
+        let is_as_like = |other: &&u64| {
+            changed.len() * missing.len() > MOST_COMPARISONS && !is_complete
+                || likeness(&file[*place], rejected[*other]) >= own
+        };
+        let rivals = if changed.len() * missing.len() > MOST_COMPARISONS { &missing[..1] } else { &missing[..] };
+        if let Some(other) = rivals.iter().find(is_as_like).filter(|_| !loaded.contains_key(number)) {
+            return Err(format!(
+                "its record {} may be record {other} of the file, which has loaded already",
+                place + 1
+            ));
+        }
     }
-    let is_certain = unmatched == 0 || unmatched == changed.len();
     Ok(Matches {
-        numbers: found.into_iter().map(|found| found.unwrap_or_else(|| changed.pop_front())).collect(),
-        is_certain,
+        numbers: found.into_iter().map(|number| number.filter(|number| !loaded.contains_key(number))).collect(),
+        is_certain: changed.is_empty() || changed.len() == numbers.len(),
+        changed_too_late: if is_complete { missing } else { Vec::new() },
     })
 }
 
@@ -60,16 +91,33 @@ pub fn match_records(
 mod tests {
     use super::*;
 
+    #[test]
+    fn a_loaded_record_that_is_written_another_way_is_never_taken_for_a_waiting_one() {
+        let rejected = BTreeMap::from_iter((1..).zip(["2,b,x", "3,c,y", "4,d,z"].map(str::as_bytes)));
+        let loaded = BTreeMap::from([(1, hash_of(b"2,b,2.50"))]);
+        let numbers = |file: &str| {
+            let records = Vec::from_iter(file.split(' ').map(Vec::from));
+            match_records(&records, &rejected, &loaded).ok().map(|matches| matches.numbers)
+        };
+        assert_eq!(numbers("2,b,2.5 3,c,3 4,d,z"), Some(vec![None, Some(2), Some(3)]));
+        assert_eq!(numbers("3,c,3 4,d,4"), Some(vec![Some(2), Some(3)]));
+        assert_eq!(numbers("2,b,2.5 3,c,3"), None);
+        assert_eq!(numbers("3,c,3 2,b,2.5 4,d,4"), None);
+    }
+
     /// A person mends some records, of which some are equal, and resubmits the whole file, again and again.
     #[test]
     fn however_often_the_file_is_resubmitted_each_mended_record_loads_once() {
         let mut random = fastrand::Rng::with_seed(11);
         for _ in 0..1000 {
             let mut file = Vec::from_iter((0..random.usize(1..7)).map(|_| format!("bad {}", random.u8(..3))));
-            let (rejected, mut loaded) = (BTreeMap::from_iter((1..).zip(file.clone())), BTreeMap::new());
+            let (original, mut loaded) = (file.clone(), BTreeMap::<u64, String>::new());
+            let rejected = BTreeMap::from_iter((1..).zip(original.iter().map(String::as_bytes)));
             for _ in 0..4 {
                 file.iter_mut().filter(|_| random.bool()).for_each(|record| *record = record.replace("bad", "good"));
-                let matches = match_records(&file, &rejected, &loaded).unwrap();
+                let hashes = loaded.iter().map(|(number, record)| (*number, hash_of(record.as_bytes()))).collect();
+                let records = Vec::from_iter(file.iter().map(|record| record.clone().into_bytes()));
+                let matches = match_records(&records, &rejected, &hashes).unwrap();
                 for (number, record) in matches.numbers.into_iter().zip(&file).filter(|(_, it)| it.starts_with("good"))
                 {
                     number.into_iter().for_each(|number| assert!(loaded.insert(number, record.clone()).is_none()));

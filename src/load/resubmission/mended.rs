@@ -6,16 +6,18 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::matching::{hash_of, match_records};
+use super::matching::match_records;
 use crate::config::TotalsPlace;
 use crate::load::delivery::{Delivery, Part, Reading};
 use crate::load::reject_spool::editable_text;
-use crate::model::{Fault, Reject, Result};
+use crate::model::{Charset, Fault, Reject, Result};
 use crate::read::unpack::{self, Bytes, Content, Unpacking};
 
 /// Records by their numbers, and what must come before them to be read.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Records {
+    /// In the archive: when they were loaded, which gives them their place in a replay.
+    pub loaded_at: jiff::Timestamp,
     #[serde(with = "as_base64")]
     pub preamble: Vec<u8>,
     pub by_number: BTreeMap<u64, RecordBytes>,
@@ -53,6 +55,11 @@ pub fn content_of(name: &str, bytes: Bytes) -> Result<Content> {
 }
 
 impl Records {
+    /// Whether any of them is not among those that have loaded.
+    pub fn lacks_any(&self, loaded: &BTreeMap<u64, String>) -> bool {
+        self.by_number.keys().any(|number| !loaded.contains_key(number))
+    }
+
     pub fn joined(&self) -> Bytes {
         let records = self.by_number.values().flat_map(|record| &record.0);
         Vec::from_iter(self.preamble.iter().chain(records).copied()).into()
@@ -107,8 +114,8 @@ impl Rejected {
         is_wanted: bool,
     ) -> Result<Option<Records>> {
         let charset = delivery.plan.charset_of(part.rule, &self.records.preamble);
-        let mut mended = Records { preamble: self.records.preamble.clone(), by_number: BTreeMap::new() };
-        let mut is_changed = !texts.is_empty() && texts.len() < self.records.by_number.len();
+        let mut mended = Records { preamble: self.records.preamble.clone(), ..Records::default() };
+        let mut is_changed = false;
         for (number, text, raw) in texts.iter().filter_map(|(n, text)| Some((n, text, self.records.by_number.get(n)?)))
         {
             let (before, line_end) = editable_text(&raw.0, &charset);
@@ -127,16 +134,43 @@ impl Rejected {
         Ok((is_changed || is_wanted).then_some(mended))
     }
 
-    /// The bad file's records that have not loaded. With `needs_numbers`, it must be sure which reject each one is.
+    /// Many editors save UTF-8 unasked. That would read as other letters, and move the fields after them.
+    fn check_encoding(&self, (delivery, part): (&Delivery, &Part), file: &[u8]) -> Result<()> {
+        let charset = delivery.plan.charset_of(part.rule, &self.records.preamble);
+        let is_utf8 = |bytes: &[u8]| !bytes.is_ascii() && str::from_utf8(bytes).is_ok();
+        // A byte-order mark says what it is, which is enough where no field has a position.
+        let is_declared = Charset::from_mark(file).is_some() && delivery.plan.controls[part.rule].is_none();
+        if charset.is_utf8()
+            || is_declared
+            || !is_utf8(file)
+            || self.records.by_number.values().any(|raw| is_utf8(&raw.0))
+        {
+            return Ok(());
+        }
+        Err(Fault::delivery(format!(
+            "it has been saved as UTF-8, and its records are {}: save it in that",
+            charset.name()
+        )))
+    }
+
+    /// Whether the bad file is as the load wrote it.
+    pub fn is_untouched(&self, bad_file: &Path) -> bool {
+        let written = self.records.joined();
+        std::fs::read(bad_file).ok() == written.slice(0, written.len()).ok()
+    }
+
+    /// The bad file's records that have not loaded, and the numbers of those that were changed after they had.
+    /// With `needs_numbers`, it must be sure which reject each one is.
     pub fn mended_in_file(
         &self,
         (delivery, part): (&Delivery, &Part),
         path: &Path,
         loaded: &BTreeMap<u64, String>,
         needs_numbers: bool,
-    ) -> Result<Records> {
+    ) -> Result<(Records, Vec<u64>)> {
         let bytes = Bytes::open(path).map_err(|error| Fault::setup(format!("cannot read it: {error}")))?;
         check_size(delivery, bytes.len())?;
+        self.check_encoding((delivery, part), &bytes.slice(0, bytes.len())?)?;
         let (mut mended, mut records) = (Records::default(), Vec::new());
         if !bytes.is_empty() {
             let content = content_of("mended.bad", bytes)?;
@@ -147,16 +181,14 @@ impl Rejected {
                 Ok(())
             })?;
         }
-        let rejected = self.records.by_number.iter().map(|(number, raw)| (*number, hash_of(&raw.0))).collect();
-        let hashes = Vec::from_iter(records.iter().map(|record| hash_of(record)));
-        let matches = match_records(&hashes, &rejected, loaded).map_err(|surplus| {
-            Fault::delivery(format!(
-                "it has {surplus} more than the rejected records that are still waiting: take out any record that was added, or that was changed after it had loaded"
-            ))
-        })?;
+        let rejected = self.records.by_number.iter().map(|(number, raw)| (*number, &raw.0[..])).collect();
+        let unclear = |why: String| {
+            Fault::delivery(format!("{why}: keep all the rejected records in it, in their order, and add none"))
+        };
+        let matches = match_records(&records, &rejected, loaded).map_err(unclear)?;
         if needs_numbers && !matches.is_certain {
-            return Err(Fault::delivery(
-                "records have been deleted from it, so it is not clear which record each changed one is: keep them all, in their order",
+            return Err(unclear(
+                "records have been deleted, so it is not clear which one each changed record is".into(),
             ));
         }
         // Only the last record can lack its line end, and it need not stay the last.
@@ -166,7 +198,7 @@ impl Rejected {
         }
         let numbered = matches.numbers.into_iter().zip(records);
         mended.by_number = numbered.filter_map(|(number, record)| Some((number?, RecordBytes(record)))).collect();
-        Ok(mended)
+        Ok((mended, matches.changed_too_late))
     }
 }
 

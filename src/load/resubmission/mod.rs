@@ -6,6 +6,7 @@ mod mended;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::account::Journal;
@@ -34,8 +35,8 @@ use mended::{Records, Rejected, content_of};
 pub enum MendedIn {
     Table,
     BadFile,
-    /// The file in which earlier resubmissions kept what they loaded, for `replay`.
-    Archive,
+    /// The file in which earlier resubmissions kept what they loaded, for `replay`. Those up to this time count.
+    Archive(Timestamp),
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -54,6 +55,8 @@ pub struct Resubmitted {
     /// How many of the member's rejects are left, whether or not they were tried.
     pub waiting: u64,
     pub rejected: Vec<StillRejected>,
+    /// The records that had loaded, and have been changed in the bad file since. That has no effect.
+    pub changed_too_late: Vec<u64>,
     /// Where to keep all the records that have loaded so far.
     #[serde(skip)]
     archive: Option<(PathBuf, Vec<Records>)>,
@@ -73,10 +76,15 @@ impl Resubmitted {
     }
 }
 
-/// The records that have been resubmitted for a member, by the file in its delivery's folder.
-pub fn archived_resubmissions(folder: &Path, member: &MemberReport) -> Result<usize> {
+/// When records were resubmitted for a member, and how many, by the file in its delivery's folder. Times whose
+/// records are all among those that have `loaded` are left out.
+pub fn archived_resubmissions(
+    folder: &Path,
+    member: &MemberReport,
+    loaded: &BTreeMap<u64, String>,
+) -> Result<Vec<(Timestamp, usize)>> {
     let batches = Records::read_all(&folder.join(ReportNames::resubmitted_of(&member.report_name)))?;
-    Ok(batches.iter().map(|batch| batch.by_number.len()).sum())
+    Ok(batches.iter().filter(|batch| batch.lacks_any(loaded)).map(|it| (it.loaded_at, it.by_number.len())).collect())
 }
 
 /// Works in the open transaction, which has the delivery's lock, and brings the entry's counts up to date.
@@ -147,30 +155,42 @@ impl Resubmission<'_> {
         let in_table = match (table, from) {
             (Some(table), None | Some(MendedIn::Table)) => {
                 let texts = table.texts(session, &id.delivery, id.member)?;
-                rejected.mended_in_table((delivery, part), &texts, from.is_some())?
+                let has_deletions = (1..numbers.len()).contains(&texts.len());
+                let is_wanted = from.is_some() || has_deletions && rejected.is_untouched(&bad);
+                rejected.mended_in_table((delivery, part), &texts, is_wanted)?
             }
             (None, Some(MendedIn::Table)) => return Err(Fault::setup("the feed has no rejects_table")),
             _ => None,
         };
+        let (mut archived, mut changed_too_late) = (Records::read_all(&archive_path)?, Vec::new());
         let (from, batches) = match (in_table, from) {
-            (Some(records), _) => (MendedIn::Table, vec![records]),
-            (None, Some(MendedIn::Archive)) => (MendedIn::Archive, Records::read_all(&archive_path)?),
-            (None, _) => {
-                let needs_numbers = table.is_some() || stores_record_numbers(plan, part)?;
-                let records = rejected.mended_in_file((delivery, part), &bad, &loaded, needs_numbers);
-                (MendedIn::BadFile, vec![records.map_err(|fault| fault.about(bad.display()))?])
+            (None, Some(from @ MendedIn::Archive(until))) => {
+                let is_due = |batch: &mut Records| batch.loaded_at <= until && batch.lacks_any(&loaded);
+                (from, archived.extract_if(.., is_due).collect())
+            }
+            (in_table, _) => {
+                // A resubmission whose commit failed may have left records there.
+                archived.iter_mut().for_each(|batch| batch.by_number.retain(|number, _| loaded.contains_key(number)));
+                let mut in_file = || -> Result<_> {
+                    let needs_numbers = table.is_some() || stores_record_numbers(plan, part)?;
+                    let mended = rejected.mended_in_file((delivery, part), &bad, &loaded, needs_numbers);
+                    let records;
+                    (records, changed_too_late) = mended.map_err(|fault| fault.about(bad.display()))?;
+                    Ok((MendedIn::BadFile, vec![records]))
+                };
+                in_table.map_or_else(&mut in_file, |records| Ok((MendedIn::Table, vec![records])))?
             }
         };
 
-        // A resubmission whose commit failed may have left records there.
-        let mut archived = Records::read_all(&archive_path)?;
-        archived.iter_mut().for_each(|batch| batch.by_number.retain(|number, _| loaded.contains_key(number)));
         let (mut newly_loaded, mut refusals) = (BTreeMap::new(), BTreeMap::new());
         for mut batch in batches {
+            let whole = batch.by_number.clone();
             batch.by_number.retain(|number, _| !loaded.contains_key(number) && !newly_loaded.contains_key(number));
             refusals.extend(self.load(&mut batch, &rejected, report, session)?);
             newly_loaded.extend(batch.by_number.iter().map(|(number, record)| (*number, hash_of(&record.0))));
-            archived.push(batch);
+            // A replay takes nothing out of the archive, whatever is refused this time.
+            let by_number = if let MendedIn::Archive(_) = from { whole } else { batch.by_number };
+            archived.push(Records { loaded_at: Timestamp::now(), preamble: batch.preamble, by_number });
         }
         archived.retain(|batch| !batch.by_number.is_empty());
 
@@ -192,7 +212,8 @@ impl Resubmission<'_> {
             loaded: count,
             waiting: report.counts.rejected,
             rejected: refusals,
-            archive: (count > 0 && from != MendedIn::Archive).then_some((archive_path, archived)),
+            changed_too_late,
+            archive: (count > 0).then_some((archive_path, archived)),
         })
     }
 
@@ -243,6 +264,7 @@ impl Resubmission<'_> {
         records.by_number.retain(|number, _| !refusals.contains_key(number));
         report.counts.loaded += added.counts.loaded;
         report.counts.rejected -= added.counts.loaded;
+        report.rejects.retain(|_| report.counts.rejected > 0);
         for (table, added) in report.tables.iter_mut().zip(added.tables) {
             (table.loaded, table.rejected) = (table.loaded + added.loaded, table.rejected.saturating_sub(added.loaded));
             table.merged = table.merged.zip(added.merged).map(|(before, added)| before + added);
