@@ -265,7 +265,11 @@ impl Scheduler {
                 self.failed(fault);
                 self.health.is_delivery_suspect = true;
             }
-            Ending::Interrupted(fault) => self.failed(fault),
+            Ending::Interrupted(fault) => {
+                // However long the attempt took, `run --once` has not yet waited for another.
+                self.once.iter_mut().for_each(|once| once.last_progress = Instant::now());
+                self.failed(fault);
+            }
         }
         if self.queue.is_empty() {
             self.scans.allow_at_once();

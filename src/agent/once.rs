@@ -16,7 +16,7 @@ pub struct Once {
     /// The files that were there at the start.
     first_files: Option<HashSet<OsString>>,
     waiting: Vec<Waiting>,
-    /// When a delivery last had its verdict.
+    /// When a delivery last had its verdict, or was interrupted.
     pub last_progress: Instant,
 }
 
