@@ -13,8 +13,10 @@ use serde::{Deserialize, Deserializer};
 
 pub use self::expect::Expect;
 use super::values::one_or_more;
-use super::{OAuth, Origin, SecretFile, Tls, Webhook, WebhookFormat, duration};
+use super::{OAuth, Origin, SecretFile, Tls, Webhook, duration};
 use crate::model::{Fault, Result};
+
+pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -107,23 +109,18 @@ impl Smtp {
 
     /// The sender and the recipients.
     pub fn addresses(&self) -> Result<(Mailbox, Vec<Mailbox>)> {
-        let parse = |text: &String| {
-            text.parse().map_err(|_| Fault::setup(format!("{text:?} is not one mail address; put several in a list")))
-        };
-        Ok((parse(&self.from)?, self.to.iter().map(parse).collect::<Result<_>>()?))
+        Ok((mailbox(&self.from)?, self.to.iter().map(|text| mailbox(text)).collect::<Result<_>>()?))
     }
+}
+
+pub(super) fn mailbox(text: &str) -> Result<Mailbox> {
+    text.parse().map_err(|_| Fault::setup(format!("{text:?} is not one mail address; put several in a list")))
 }
 
 impl Alerts {
     pub fn channels(&self) -> Vec<Channel> {
         let is_set = [self.mail.is_some(), self.webhook.is_some()];
         Channel::ALL.into_iter().filter(|channel| is_set[*channel as usize]).collect()
-    }
-
-    /// Whether the channel keeps incidents open until it is told of their end.
-    pub fn has_incidents(&self, channel: Channel) -> bool {
-        channel == Channel::Webhook
-            && self.webhook.as_ref().is_some_and(|hook| hook.format() == WebhookFormat::PagerDuty)
     }
 
     pub(super) fn finish(&mut self, origin: &Origin) -> Result<()> {
@@ -143,9 +140,11 @@ impl Alerts {
         if let Some(hook) = &mut self.webhook {
             hook.finish(origin)?;
         }
-        if self.channels().is_empty() {
+        // Without a channel the table can still set the times for notify entries.
+        let times = |alerts: &Self| [alerts.interval, alerts.patience, alerts.timeout];
+        if self.channels().is_empty() && times(self) == times(&Self::default()) {
             Err(Fault::setup("alerts need an [alerts.mail] or an [alerts.webhook] table"))
-        } else if self.timeout.is_zero() || self.timeout.max(self.interval) > Duration::from_secs(86_400) {
+        } else if self.timeout.is_zero() || self.timeout.max(self.interval) > LONGEST_TIMEOUT {
             Err(Fault::setup("timeout must be more than zero, and it and interval at most a day"))
         } else {
             Ok(())

@@ -1,8 +1,9 @@
-//! The `[alerts.webhook]` table.
+//! The `[alerts.webhook]` table, and a notify entry's `webhook`.
 
 use std::path::PathBuf;
 
 use reqwest::Url;
+use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::{Origin, Secret, SecretFile};
@@ -10,7 +11,7 @@ use crate::model::{Fault, Result};
 
 const PAGERDUTY_URL: &str = "https://events.pagerduty.com/v2/enqueue";
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Default, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
     format: Option<WebhookFormat>,
@@ -42,7 +43,33 @@ fn secret<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Secret>, D::Err
     String::deserialize(source).map(Secret::new).map(Some)
 }
 
+pub(super) fn url_or_table<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Webhook>, D::Error> {
+    struct UrlOrTable;
+    impl<'de> Visitor<'de> for UrlOrTable {
+        type Value = Webhook;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("a URL, or a table with the keys of [alerts.webhook]")
+        }
+
+        fn visit_str<E: de::Error>(self, url: &str) -> Result<Webhook, E> {
+            Ok(Webhook { url: Some(Secret::new(url)), ..Webhook::default() })
+        }
+
+        fn visit_map<M: MapAccess<'de>>(self, keys: M) -> Result<Webhook, M::Error> {
+            Webhook::deserialize(de::value::MapAccessDeserializer::new(keys))
+        }
+    }
+    source.deserialize_any(UrlOrTable).map(Some)
+}
+
 impl Webhook {
+    /// What tells this hook from others. It may hold the secret URL, so it is only for hashing.
+    pub(super) fn destination(&self) -> String {
+        let files = [&self.url_file, &self.routing_key_file].into_iter().flatten().map(|file| file.0.to_string_lossy());
+        Vec::from_iter(self.url.iter().map(|url| url.expose().into()).chain(files)).join("\0")
+    }
+
     pub fn format(&self) -> WebhookFormat {
         self.format.unwrap_or_default()
     }

@@ -11,7 +11,6 @@ use jiff::Timestamp;
 use super::Ledger;
 use super::listing::of_feeds;
 use super::sql::{LIST_SIZE, LedgerSql, Values, padded_list, placeholders, reason_param};
-use crate::config::{Channel, Config};
 use crate::db::{NO_SUCH_TABLE, Param, Session};
 use crate::model::{Alert, AlertKind, DeliveryId, LoadMode, Result, Topic};
 
@@ -27,14 +26,22 @@ impl Bundle {
     pub const MOST_LISTED: usize = 100;
 }
 
-/// A webhook's answer that it will not take a message.
+/// How much of what is due to take.
+pub enum Portion {
+    /// All of it, though only a message's worth is read.
+    Listed,
+    All,
+    One(Topic),
+}
+
+/// A server's answer that it will not take a message.
 #[derive(Debug, Clone)]
 pub struct Refusal {
     /// Alerts that have been refused for this long are given up.
     pub patience: Duration,
     /// What the other channels are told when that happens.
     pub notice: Alert,
-    pub other_channels: Vec<Channel>,
+    pub other_channels: Vec<String>,
 }
 
 fn alert(mut row: Values) -> Result<Alert> {
@@ -53,6 +60,8 @@ fn alert(mut row: Values) -> Result<Alert> {
 
 const COLUMNS: &str = "KIND, RAISED_AT, FEED, DELIVERY_ID, FILE_NAME, FOLDER, DETAIL";
 
+/// How many alerts are listed at a time for a channel that sends them one by one.
+const QUEUE_PAGE: usize = 500;
 /// The channel of a row that is sent nowhere.
 const NO_CHANNEL: &str = "none";
 
@@ -60,7 +69,7 @@ const NO_CHANNEL: &str = "none";
 #[derive(Debug, Clone)]
 pub struct Change {
     pub alert: Alert,
-    pub channels: Vec<Channel>,
+    pub channels: Vec<String>,
 }
 
 /// What a feed's `expect` is held against.
@@ -106,9 +115,13 @@ impl Ledger {
     }
 
     /// For the transaction that holds the delivery's lock and commits what the alert tells of, so it is written once.
-    pub fn add_alert(&self, session: &mut Session, channels: &[Channel], alert: &Alert) -> Result<()> {
+    pub fn add_alerts<'a>(
+        &self,
+        session: &mut Session,
+        by_channel: impl Iterator<Item = (&'a str, &'a Alert)>,
+    ) -> Result<()> {
         let topic = format!("verdict {}", DeliveryId::generate());
-        let rows = Vec::from_iter(channels.iter().map(|channel| due_row(channel.as_str(), &topic, 1, alert)));
+        let rows = Vec::from_iter(by_channel.map(|(channel, alert)| due_row(channel, &topic, 1, alert)));
         session.send(&self.insert_due_sql(), &rows)
     }
 
@@ -144,7 +157,18 @@ impl Ledger {
                 channels.iter().map(move |channel| due_row(channel.as_str(), alert.topic_name(), *step, alert))
             });
             let rows = Vec::from_iter(rows);
-            if rows.is_empty() || commit_if_first(session, &self.insert_due_sql(), &rows)? {
+            // A step that nobody hears of is still written, or the trouble could not be told of again.
+            let unheard =
+                news.iter().filter(|(change, _)| change.channels.is_empty()).map(|(Change { alert, .. }, step)| {
+                    let mut row = due_row(NO_CHANNEL, alert.topic_name(), *step, alert);
+                    row.remove(3);
+                    row
+                });
+            let inserts = [
+                (self.insert_due_sql(), rows),
+                (self.insert_sql("ALERTS", &format!("TOPIC, STEP, CHANNEL, {COLUMNS}")), unheard.collect()),
+            ];
+            if news.is_empty() || commit_if_first(session, &inserts)? {
                 return Ok(steps.iter().map(Option::is_some).collect());
             }
         }
@@ -190,24 +214,65 @@ impl Ledger {
             if rows.is_empty() {
                 return Ok(records);
             }
-            commit_if_first(session, &self.insert_sql("ALERTS", "TOPIC, STEP, CHANNEL, KIND, RAISED_AT, FEED"), &rows)?;
+            commit_if_first(
+                session,
+                &[(self.insert_sql("ALERTS", "TOPIC, STEP, CHANNEL, KIND, RAISED_AT, FEED"), rows)],
+            )?;
         }
     }
 
-    /// Takes all that is due on a channel, and commits. Nobody else takes it for `hold`, so no lock need be kept.
+    /// Each feed and channel that has alerts due.
+    pub fn due_channels(&self, session: &mut Session) -> Result<Vec<(String, String)>> {
+        let sql = format!("SELECT DISTINCT FEED, CHANNEL FROM {} WHERE DUE_AT <= ?", self.table("ALERTS"));
+        match session.select(&sql, &[Timestamp::now().into()]) {
+            Err(fault) if fault.code == Some(NO_SUCH_TABLE) => Ok(Vec::new()),
+            rows => Ok(rows?.into_iter().map(|mut row| (row.text(), row.text())).collect()),
+        }
+    }
+
+    /// The head of a channel's queue: new alerts in their order, then those that have failed. The end of a trouble never
+    /// overtakes its start.
+    pub fn due_alerts(&self, session: &mut Session, feed: &str, channel: &str) -> Result<Vec<Topic>> {
+        let table = self.table("ALERTS");
+        let sql = format!(
+            "SELECT A.TOPIC, A.STEP FROM {table} A WHERE A.FEED = ? AND A.CHANNEL = ? AND A.DUE_AT <= ? AND NOT EXISTS \
+             (SELECT 1 FROM {table} B WHERE B.TOPIC = A.TOPIC AND B.STEP < A.STEP AND B.CHANNEL = A.CHANNEL AND B.DUE_AT IS NOT NULL) \
+             ORDER BY A.DUE_AT, A.RAISED_AT"
+        );
+        let rows = session.select_first(QUEUE_PAGE, &sql, &[feed.into(), channel.into(), Timestamp::now().into()])?;
+        rows.into_iter().map(|mut row| Ok(Topic { name: row.text(), step: row.number()? })).collect()
+    }
+
+    /// Gives up a channel's alerts from before a time, and commits. It returns how many there were.
+    pub fn give_up_alerts(&self, session: &mut Session, feed: &str, channel: &str, before: Timestamp) -> Result<u64> {
+        let sql = format!(
+            "UPDATE {} SET TAKEN_BY = NULL, DUE_AT = NULL WHERE FEED = ? AND CHANNEL = ? AND DUE_AT <= ? AND RAISED_AT < ?",
+            self.table("ALERTS")
+        );
+        let count = session.change(&sql, &[feed.into(), channel.into(), Timestamp::now().into(), before.into()])?;
+        session.commit().map(|()| count)
+    }
+
+    /// Takes what is due on a channel, and commits. Nobody else takes it for `hold`, so no lock need be kept.
     /// Another configuration may share the ledger, and its feeds' alerts are for other recipients.
     pub fn take_alerts(
         &self,
         session: &mut Session,
-        config: &Config,
-        channel: Channel,
+        feeds: &[String],
+        channel: &str,
+        portion: &Portion,
         taker: &str,
         hold: Duration,
     ) -> Result<Bundle> {
         let (table, now) = (self.table("ALERTS"), Timestamp::now());
-        let (is_ours, feeds) = of_feeds(&Vec::from_iter(config.feed_names()));
-        let is_due = format!("CHANNEL = ? AND DUE_AT <= ? AND {is_ours}");
-        let params = [vec![channel.as_str().into(), now.into()], feeds].concat();
+        let (which, keys) = match portion {
+            Portion::One(Topic { name, step }) => {
+                ("TOPIC = ? AND STEP = ?".into(), vec![name.as_str().into(), (*step).into()])
+            }
+            _ => of_feeds(&Vec::from_iter(feeds.iter().map(String::as_str))),
+        };
+        let is_due = format!("CHANNEL = ? AND DUE_AT <= ? AND {which}");
+        let params = [vec![channel.into(), now.into()], keys].concat();
         // Asking first keeps an idle sender from writing.
         match session.select_first(1, &format!("SELECT STEP FROM {table} WHERE {is_due}"), &params) {
             Err(fault) if fault.code != Some(NO_SUCH_TABLE) => return Err(fault),
@@ -226,8 +291,7 @@ impl Ledger {
         let load_mode = format!("(SELECT D.LOAD_MODE FROM {deliveries} D WHERE D.ID = A.DELIVERY_ID)");
         let sql =
             format!("SELECT {COLUMNS}, {load_mode}, TOPIC, STEP FROM {table} A WHERE TAKEN_BY = ? ORDER BY {order}");
-        // An alert that is only counted could neither open nor resolve its incident.
-        let most = if config.alerts.has_incidents(channel) { count as usize } else { Bundle::MOST_LISTED };
+        let most = if matches!(portion, Portion::All) { count as usize } else { Bundle::MOST_LISTED };
         let rows = session.select_first(most.max(1), &sql, &[taker.into()])?;
         session.commit()?;
         Ok(Bundle { alerts: rows.into_iter().map(alert).collect::<Result<_>>()?, count })
@@ -235,8 +299,10 @@ impl Ledger {
 
     /// Marks what was taken as sent, or as due again, and commits.
     pub fn settle_alerts(&self, session: &mut Session, taker: &str, is_sent: bool) -> Result<()> {
+        // A day ago is due by every replica's clock, and still behind the alerts that have not been tried.
+        let now = Timestamp::now();
         let (change, time) =
-            if is_sent { ("DUE_AT = NULL, SENT_AT", Timestamp::now()) } else { ("DUE_AT", Timestamp::UNIX_EPOCH) };
+            if is_sent { ("DUE_AT = NULL, SENT_AT", now) } else { ("DUE_AT", now - Duration::from_hours(24)) };
         let sql = format!("UPDATE {} SET TAKEN_BY = NULL, {change} = :1 WHERE TAKEN_BY = :2", self.table("ALERTS"));
         session.execute(&sql, &[time.into(), taker.into()])?;
         session.commit()
@@ -257,7 +323,7 @@ impl Ledger {
             session.change(&sql, &[now.into(), taker.into()])?;
         }
         if given_up > 0 {
-            self.add_alert(session, &refusal.other_channels, &refusal.notice)?;
+            self.add_alerts(session, refusal.other_channels.iter().map(|channel| (channel.as_str(), &refusal.notice)))?;
         }
         self.settle_alerts(session, taker, false).map(|()| given_up)
     }
@@ -268,12 +334,12 @@ pub fn expect_topic(feed: &str) -> String {
 }
 
 /// `false` if another replica's row had one of the keys.
-fn commit_if_first(session: &mut Session, insert: &str, rows: &[Vec<Param>]) -> Result<bool> {
-    let is_first = session.send_unless_taken(insert, rows)?;
-    if is_first {
-        session.commit()?;
-    } else {
-        session.rollback();
+fn commit_if_first(session: &mut Session, inserts: &[(String, Vec<Vec<Param>>)]) -> Result<bool> {
+    for (sql, rows) in inserts {
+        if !session.send_unless_taken(sql, rows)? {
+            session.rollback();
+            return Ok(false);
+        }
     }
-    Ok(is_first)
+    session.commit().map(|()| true)
 }

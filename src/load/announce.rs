@@ -1,17 +1,50 @@
 //! The alerts about a delivery. They are written in its own transaction, so none tells of a load that rolled back.
 
+use std::collections::BTreeMap;
+
 use super::filed::filed_path;
 use super::plan::FeedPlan;
+use crate::config::Feed;
 use crate::db::Session;
 use crate::ledger::Entry;
-use crate::model::{Alert, AlertKind, Result};
+use crate::model::{Alert, AlertKind, Report, Result};
 
 pub fn announce_verdict(plan: &FeedPlan, entry: &Entry, session: &mut Session) -> Result<()> {
-    AlertKind::of(&entry.report).map_or(Ok(()), |kind| raise(plan, kind, entry, session))
+    announce(plan, AlertKind::all_of(&entry.report), entry, session)
 }
 
 /// Puts an alert into the open transaction, if there is a channel for it.
 pub fn raise(plan: &FeedPlan, kind: AlertKind, entry: &Entry, session: &mut Session) -> Result<()> {
-    let alert = Alert::about_delivery(kind, &entry.report, filed_path(&plan.feed, entry).as_deref());
-    plan.ledger.add_alert(session, &plan.feed.alert_channels, &alert)
+    announce(plan, [kind], entry, session)
+}
+
+/// Each channel gets one alert, of the first of the kinds that it takes.
+fn announce(
+    plan: &FeedPlan,
+    kinds: impl IntoIterator<Item = AlertKind>,
+    entry: &Entry,
+    session: &mut Session,
+) -> Result<()> {
+    let (feed, mut alerts) = (&plan.feed, BTreeMap::new());
+    for kind in kinds {
+        let alert = || Alert::about_delivery(kind, &entry.report, filed_path(feed, entry).as_deref());
+        for channel in feed.channels_for(kind) {
+            alerts.entry(channel).or_insert_with(alert);
+        }
+        for route in feed.routes().filter(|route| route.is_to_sender() && route.takes(kind)) {
+            // The address is settled now, by the rules that admitted the message. A receipt has no use for the detail.
+            if let Some(address) = authenticated_sender(feed, &entry.report) {
+                alerts.entry(route.channel.clone()).or_insert_with(|| Alert { detail: address.to_owned(), ..alert() });
+            }
+        }
+    }
+    plan.ledger.add_alerts(session, alerts.iter().map(|(channel, alert)| (channel.as_str(), alert)))
+}
+
+/// Only a feed whose mail servers authenticate, and that takes no sender from a name, has a route to the sender. There a
+/// message that is not authenticated yields no members. In an archive of several people's messages, none may hear of the others'.
+fn authenticated_sender<'a>(feed: &Feed, report: &'a Report) -> Option<&'a str> {
+    let sender = report.members.first()?.sender.as_deref()?;
+    let is_the_only_one = report.members.iter().all(|member| member.sender.as_deref() == Some(sender));
+    (is_the_only_one && feed.allowed_senders.as_ref()?.matches(sender)).then_some(sender)
 }

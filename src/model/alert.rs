@@ -1,4 +1,4 @@
-//! Something that a person should hear of. It holds no field values.
+//! Something that a person or a program should hear of. It holds no field values.
 
 use std::path::Path;
 
@@ -21,6 +21,8 @@ pub fn without_figures(reason: &str) -> String {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AlertKind {
+    /// A delivery's rows were committed. Only a notify entry that asks for this hears of it.
+    Loaded,
     Failed,
     Held,
     Rejects,
@@ -36,13 +38,41 @@ pub enum AlertKind {
     /// Files wait for a number in their sender's sequence.
     Gap,
     GapClosed,
-    /// The webhook kept refusing some alerts, and they were given up.
+    /// A notify entry has failed for `patience`.
+    NotifyFailing,
+    NotifyWorking,
+    /// Some alerts kept being refused, and were given up.
     Undelivered,
     /// From `dropload check --send-test`.
     Test,
 }
 
 impl AlertKind {
+    /// Those that a notify entry can ask for.
+    pub const ROUTED: [Self; 17] = [
+        Self::Loaded,
+        Self::Failed,
+        Self::Held,
+        Self::Rejects,
+        Self::Grew,
+        Self::Paused,
+        Self::Stalled,
+        Self::Resumed,
+        Self::SourceFailing,
+        Self::SourceWorking,
+        Self::Overdue,
+        Self::Arrived,
+        Self::Gap,
+        Self::GapClosed,
+        Self::NotifyFailing,
+        Self::NotifyWorking,
+        Self::Undelivered,
+    ];
+
+    pub fn all_but_loaded() -> Vec<Self> {
+        Self::ROUTED.into_iter().filter(|kind| *kind != Self::Loaded).collect()
+    }
+
     /// What to do. Commands take the id, never the file's name, which someone else chose.
     pub fn advice(self, delivery: Option<&DeliveryId>, mode: Option<LoadMode>) -> String {
         let id = delivery.map_or("", |id| id.as_str());
@@ -67,10 +97,32 @@ impl AlertKind {
                 "See whether it failed or is waiting, with `dropload status`. If not, ask its sender.".into()
             }
             Self::Gap => "See what is missing, with `dropload status`.".into(),
+            Self::NotifyFailing => "Mend what the entry calls. Its alerts wait, and dropload keeps trying.".into(),
             Self::Undelivered => {
-                "Mend the webhook, and try it with `dropload check --send-test`. `dropload status` shows how things stand.".into()
+                "Mend what refused them. `dropload check --send-test` tries the channels of [alerts], and `dropload status` shows how things stand.".into()
             }
-            Self::Resumed | Self::SourceWorking | Self::Arrived | Self::GapClosed | Self::Test => "Nothing.".into(),
+            Self::Loaded | Self::Resumed | Self::SourceWorking | Self::Arrived | Self::GapClosed | Self::NotifyWorking | Self::Test => "Nothing.".into(),
+        }
+    }
+
+    /// The kinds that a verdict is of, the graver first.
+    pub fn all_of(report: &Report) -> impl Iterator<Item = Self> {
+        Self::of(report).into_iter().chain((report.outcome == Outcome::Loaded).then_some(Self::Loaded))
+    }
+
+    pub fn is_verdict(self) -> bool {
+        matches!(self, Self::Loaded | Self::Rejects | Self::Failed | Self::Held)
+    }
+
+    /// The kind that tells of this trouble's end, if it has one.
+    pub fn all_clear(self) -> Option<Self> {
+        match self {
+            Self::Paused | Self::Stalled => Some(Self::Resumed),
+            Self::SourceFailing => Some(Self::SourceWorking),
+            Self::Overdue => Some(Self::Arrived),
+            Self::Gap => Some(Self::GapClosed),
+            Self::NotifyFailing => Some(Self::NotifyWorking),
+            _ => None,
         }
     }
 
@@ -92,7 +144,7 @@ impl AlertKind {
     }
 
     pub fn is_all_clear(self) -> bool {
-        matches!(self, Self::Resumed | Self::SourceWorking | Self::Arrived | Self::GapClosed)
+        matches!(self, Self::Resumed | Self::SourceWorking | Self::Arrived | Self::GapClosed | Self::NotifyWorking)
     }
 }
 
@@ -150,6 +202,14 @@ impl Alert {
     pub fn is_news_after_trouble(&self, detail: &str) -> bool {
         let missing = |detail: &str| detail.split(' ').nth(1).map(String::from);
         self.kind.is_all_clear() || self.kind == AlertKind::Gap && missing(&self.detail) != missing(detail)
+    }
+
+    /// The same on every channel, and each time that the alert is sent.
+    pub fn id(&self) -> String {
+        let step = self.topic.as_ref().map_or(0, |topic| topic.step);
+        // A verdict's topic is its own. Other topics recur: in memory, in another ledger, and after a restore.
+        let time = if self.delivery.is_some() { 0 } else { self.at.as_microsecond() };
+        blake3::hash(format!("{} {step} {time}", self.topic_name()).as_bytes()).to_hex()[..20].into()
     }
 
     pub fn topic_name(&self) -> &str {

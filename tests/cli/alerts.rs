@@ -7,13 +7,13 @@ use serde_json::Value;
 use crate::support::receiver::{Mood, Receiver};
 use crate::support::{ITEMS_RULE, ITEMS_TABLE, Site, assert_has, wait_until};
 
-const QUICK: &str = "[alerts]\ninterval = '50ms'\npatience = '0s'";
+pub const QUICK: &str = "[alerts]\ninterval = '50ms'\npatience = '0s'";
 
-fn by_webhook(hook: &Receiver) -> String {
+pub fn by_webhook(hook: &Receiver) -> String {
     format!("[alerts.webhook]\nurl = 'http://127.0.0.1:{}/hush?key=hush'\nallow_http = true", hook.port)
 }
 
-fn by_mail(server: &Receiver) -> String {
+pub fn by_mail(server: &Receiver) -> String {
     format!(
         "[alerts.mail]\nhost = '127.0.0.1'\nport = {}\ntls = 'none'\nfrom = 'dropload@example.com'\nto = 'dba@example.com'",
         server.port
@@ -21,14 +21,14 @@ fn by_mail(server: &Receiver) -> String {
 }
 
 /// `tables` follow the load entry.
-fn site_with(feed: &str, tables: &[&str]) -> Site {
+pub fn site_with(feed: &str, tables: &[&str]) -> Site {
     let mut site = Site::with_items("");
     site.feed(feed, &format!("{ITEMS_RULE}\n{}", tables.join("\n")));
     site.env.push(("NO_PROXY".into(), "127.0.0.1".into()));
     site
 }
 
-fn texts(server: &Receiver) -> Vec<String> {
+pub fn texts(server: &Receiver) -> Vec<String> {
     let text = |raw: &str| MessageParser::new().parse(raw).unwrap().body_text(0).unwrap().into_owned();
     server.received().iter().map(|mail| text(&mail.body)).collect()
 }
@@ -37,7 +37,7 @@ fn field<'a>(alert: &'a Value, name: &str) -> &'a str {
     alert[name].as_str().unwrap()
 }
 
-fn unsent(site: &Site) -> usize {
+pub fn unsent(site: &Site) -> usize {
     site.count("DROPLOAD_ALERTS WHERE DUE_AT IS NOT NULL")
 }
 
@@ -295,6 +295,91 @@ fn a_delivery_is_not_missed_during_a_pause_nor_if_it_waited_but_is_missed_afterw
         site.once();
         assert_eq!(hook.kinds(), kinds);
     }
+}
+
+#[test]
+fn holidays_are_read_beside_the_feeds_own_file_and_drop_the_days_deadline() {
+    let hook = Receiver::webhook();
+    let site = site_with("", &[]);
+    site.configure(&format!("include = ['team/*.toml']\n{}", by_webhook(&hook)));
+    let expect = "expect = { by = '00:00', time_zone = 'UTC', holidays = 'free.txt' }";
+    site.write(
+        "team/a.toml",
+        format!("[feeds.feed0]\ninbox = '../drop'\n{expect}\nload = [{{ control = '../items.ctl' }}]"),
+    );
+    site.write("team/free.txt", "2027-12-25\n01/02/2027\n");
+    site.once().exits(1).says("team/a.toml, line 3").says("team/free.txt, line 2");
+
+    let days = (-3..=1)
+        .map(|day| (Timestamp::now() + SignedDuration::from_hours(24 * day)).strftime("%d.%m.%Y\r\n").to_string());
+    site.write("team/free.txt", String::from_iter(days));
+    site.once().exits(0);
+    move_back(&site, "DROPLOAD_ALERTS SET RAISED_AT", 48);
+    site.once().exits(0);
+    assert_eq!(hook.calls(), 0);
+    site.write("team/free.txt", "2020-12-25");
+    site.once().exits(0);
+    assert_eq!(hook.kinds(), ["overdue"]);
+}
+
+#[test]
+fn over_a_thousand_feeds_with_errors_are_told_of_once() {
+    let hook = Receiver::webhook();
+    let broken = String::from_iter((0..1100).map(|number| format!("[feeds.broken{number}]\n")));
+    let site = site_with("", &[&by_webhook(&hook), &broken]);
+    site.once().exits(1);
+    site.once().exits(1);
+    assert_eq!(hook.posts().iter().map(|post| post["count"].as_u64().unwrap()).sum::<u64>(), 1100);
+    assert_eq!((hook.kinds()[0].as_str(), unsent(&site)), ("paused", 0));
+    assert_has(field(&hook.alerts()[0], "detail"), "the feed has no inbox");
+}
+
+#[test]
+fn each_senders_gap_is_told_of_once_and_so_is_its_end_across_runs() {
+    let hook = Receiver::webhook();
+    let feed = "pattern = '*.txt'\nname_pattern = '^(?<sender>[a-z]+)_(?<seq>[0-9]+)'\norder = '{seq}'\ngapless = true";
+    let site = site_with(feed, &[QUICK, &by_webhook(&hook)]);
+    let send = |files: &[(&str, u32)]| {
+        for (sender, number) in files {
+            site.drop_file(&format!("{sender}_{number}.txt"), format!("{number},{sender}\n"));
+        }
+    };
+    let run_with = |files: &[(&str, u32)]| {
+        let before = hook.alerts().len();
+        send(files);
+        site.once();
+        let mut details =
+            Vec::from_iter(hook.alerts()[before..].iter().map(|alert| format!("{:.17}", field(alert, "detail"))));
+        details.sort();
+        details
+    };
+    assert_eq!(
+        run_with(&[("ann", 1), ("ann", 3), ("ann", 5), ("bob", 7), ("bob", 9)]),
+        ["number 2 from ann", "number 8 from bob"]
+    );
+    assert_has(field(&hook.alerts()[0], "advice"), "dropload pass-over feed0 ");
+    assert_eq!(run_with(&[]), [""; 0]);
+    assert_eq!(run_with(&[("ann", 2)]), ["number 4 from ann"]);
+    assert_eq!(run_with(&[("bob", 8)]), ["No file waits for"]);
+
+    let agent = site.start();
+    wait_until("it has found the gap", || agent.log().contains("a gap in the sequence"));
+    send(&[("ann", 4)]);
+    wait_for(&hook, &["gap", "gap", "gap", "gap_closed", "gap_closed"]);
+}
+
+#[test]
+fn a_fault_during_a_pause_is_told_of_only_if_it_outlasts_it() {
+    let hook = Receiver::webhook();
+    let site = site_with("", &[QUICK, &by_webhook(&hook)]);
+    site.once().exits(0);
+    site.run(&["pause", "feed0"]).exits(0);
+    site.sql("DROP TABLE T0_ITEMS");
+    site.once();
+    assert_eq!(hook.calls(), 0);
+    site.run(&["resume", "feed0"]).exits(0);
+    site.once().exits(1);
+    assert_eq!(hook.kinds(), ["paused"]);
 }
 
 #[test]

@@ -130,7 +130,7 @@ fn a_lasting_refusal_is_given_up_after_patience_and_reported_by_mail() {
     site.feed("", &[ITEMS_RULE, QUICK, &webhook(&service, "slack"), &by_mail(&server)].join("\n"));
     let agent = site.start();
     wait_until("it is reported", || server.received().len() == 2 && unsent(&site) == 0);
-    assert_has(&server.received()[1].body, "the webhook refuses alerts");
+    assert_has(&server.received()[1].body, "some alerts were given up");
     assert_has(&agent.log(), "gave up alerts");
     assert_eq!(agent.metric("dropload_alert_failures_total{channel=\"webhook\"}"), 1.0);
     seen.extend([agent.log(), site.read("loads.db"), format!("{:?}", server.received())]);
@@ -150,7 +150,7 @@ fn an_alert_that_is_sent_from_memory_is_given_up_too() {
     std::fs::remove_file(site.path("loads.db")).unwrap();
     std::fs::create_dir(site.path("loads.db")).unwrap();
     let agent = site.start();
-    wait_until("it is reported", || format!("{:?}", server.received()).contains("the webhook refuses alerts"));
+    wait_until("it is reported", || format!("{:?}", server.received()).contains("some alerts were given up"));
     assert_has(&agent.log(), "gave up alerts");
     assert_eq!(service.state().requests, 2);
 }

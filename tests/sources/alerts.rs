@@ -145,3 +145,17 @@ fn replicas_tell_of_each_change_in_a_feed_once() {
     kinds.sort();
     assert_eq!(kinds, ["arrived", "overdue", "paused", "resumed"]);
 }
+
+#[test]
+fn a_notify_entrys_sql_runs_once_it_can_and_only_once() {
+    let site = Site::with_items("");
+    let entries = "[[feeds.feed0.notify]]\non = ['loaded', 'paused']\nsql = 'INSERT INTO T0_CALLS VALUES (:kind, :file, :loaded)'";
+    site.feed("", &format!("{ITEMS_RULE}\n{entries}"));
+    site.drop_zip("a.zip", &[("a.txt", "1,a\n2,b\n")]);
+    site.once().exits(0).says("cannot alert");
+    site.sql("CREATE TABLE T0_CALLS (KIND VARCHAR2(20), NAME VARCHAR2(100), N NUMBER(9));\nDROP TABLE T0_ITEMS");
+    site.once().exits(1);
+    site.sql(ITEMS_TABLE);
+    site.once().exits(0);
+    assert_eq!(site.rows("SELECT KIND, NAME, N FROM T0_CALLS ORDER BY KIND"), ["loaded|a.zip|2", "paused||"]);
+}

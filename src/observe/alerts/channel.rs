@@ -3,24 +3,16 @@
 use std::error::Error;
 use std::path::Path;
 
+use super::letter::Letter;
 use super::pagerduty::Accepted;
 use super::{smtp, webhook};
-use crate::config::{Channel, Config};
+use crate::config::{Channel, Config, Route, Way};
 use crate::ledger::Bundle;
 use crate::model::{Alert, AlertKind, Fault, Result};
 
 const LONGEST_REASON: usize = 300;
 /// A word that shares this many characters in a row with a secret is taken for a part of it.
 const TELLING_LENGTH: usize = 8;
-
-/// The fault is `Blame::Password` for a refused login, and `Blame::Delivery` if the webhook refuses the message for good.
-pub async fn send(config: &Config, channel: Channel, bundle: &Bundle, accepted: &mut Accepted) -> Result<()> {
-    match (channel, &config.alerts.mail, &config.alerts.webhook) {
-        (Channel::Mail, Some(server), _) => smtp::send(server, config.alerts.timeout, Some(bundle)).await,
-        (Channel::Webhook, _, Some(hook)) => webhook::send(config, hook, bundle, accepted).await,
-        _ => Err(Fault::setup("the channel is not configured")),
-    }
-}
 
 /// Reaches the server, and logs in where the protocol allows that without a message.
 pub fn prove(config: &Config, channel: Channel) -> Result<()> {
@@ -34,9 +26,16 @@ pub fn prove(config: &Config, channel: Channel) -> Result<()> {
 /// Sends a real message, which the ledger never sees. A recipient that is refused makes it fail.
 pub fn send_test(config: &Config, channel: Channel) -> Result<()> {
     let detail = "Someone ran `dropload check --send-test`. Alerts will arrive here.";
-    let alert = Alert::about_feed(AlertKind::Test, &config.feeds[0].name, detail.into());
+    let alert = Alert::about_feed(AlertKind::Test, config.feed_names().next().unwrap_or_default(), detail.into());
     let bundle = Bundle { alerts: vec![alert.in_topic("test")], count: 1 };
-    block_on(send(config, channel, &bundle, &mut Accepted::default()))
+    let Route { way, timeout, .. } = Route::of_channel(&config.alerts, channel)?;
+    match (way, &config.alerts.mail) {
+        (Way::Mail { to, .. }, Some(server)) => {
+            block_on(smtp::send(server, timeout, Some(Letter::of_alerts(&to, &bundle))))
+        }
+        (Way::Webhook(hook), _) => block_on(webhook::send(config, &hook, timeout, &bundle, &mut Accepted::default())),
+        _ => Err(Fault::setup("the channel is not configured")),
+    }
 }
 
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::outlets::Outlets;
 use super::{Alerter, LEDGER_PATIENCE, Setup, in_ledger, within};
-use crate::config::{Config, Feed};
+use crate::config::Feed;
 use crate::db::Session;
 use crate::ledger::{Change, Ledger, expect_topic};
 use crate::model::{Alert, AlertKind, Result};
@@ -88,24 +89,24 @@ impl Expectation {
 pub type Question = (usize, Option<Timestamp>);
 
 /// Asks the ledger when the feeds last loaded, and tells of what has changed.
-pub async fn ask(alerter: &Alerter, setup: &Setup, questions: &[Question]) -> Vec<Answer> {
-    let (config, asked) = (Arc::clone(&setup.config), questions.to_vec());
-    let work = in_ledger(setup, move |ledger, session| judge(&config, &asked, ledger, session));
-    let Ok((answers, has_news)) = within(LEDGER_PATIENCE, "the database", work).await else {
+pub async fn ask(alerter: &Alerter, setup: &Setup, outlets: &Arc<Outlets>, questions: &[Question]) -> Vec<Answer> {
+    let (outlets, asked) = (Arc::clone(outlets), questions.to_vec());
+    let work = in_ledger(setup, move |ledger, session| judge(&outlets, &asked, ledger, session));
+    let Ok((answers, news)) = within(LEDGER_PATIENCE, "the database", work).await else {
         return vec![Answer::put_off(); questions.len()];
     };
-    if has_news {
-        alerter.ring();
-    }
+    news.iter().for_each(|change| alerter.ring(&change.alert.feed, &change.channels));
     answers
 }
 
+/// Gives the changes too that were news to the outbox.
 fn judge(
-    config: &Config,
+    outlets: &Outlets,
     questions: &[Question],
     ledger: &Ledger,
     session: &mut Session,
-) -> Result<(Vec<Answer>, bool)> {
+) -> Result<(Vec<Answer>, Vec<Change>)> {
+    let config = &outlets.config;
     let names = Vec::from_iter(questions.iter().map(|(index, _)| config.feeds[*index].name.as_str()));
     let now = Timestamp::now();
     let records = ledger.watch_records(session, &names)?;
@@ -132,14 +133,16 @@ fn judge(
         };
         answers.push(Answer { again_at, overdue_since: (deadline <= now).then_some(now), is_judged: true });
         let alert = Alert::about_feed(kind, &feed.name, detail).in_topic(&expect_topic(&feed.name));
-        changes.push(Change { alert, channels: feed.alert_channels.clone() });
+        changes.extend(outlets.has_listeners(&feed.name).then(|| Change { alert, channels: feed.channels_for(kind) }));
     }
-    Ok((answers, ledger.add_changes(session, &changes)?.contains(&true)))
+    let are_news = ledger.add_changes(session, &changes)?;
+    Ok((answers, changes.into_iter().zip(are_news).filter_map(|(change, is_news)| is_news.then_some(change)).collect()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Config;
     use crate::model::Suspension;
 
     #[test]

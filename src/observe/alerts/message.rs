@@ -10,13 +10,14 @@ const LONGEST_SUBJECT: usize = 150;
 pub const MOST_IN_CHAT: usize = 10;
 
 /// On one line, whatever a name holds.
-fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     text.replace(|next: char| next.is_control() || "\u{2028}\u{2029}".contains(next), "\u{fffd}")
 }
 
 fn summary(alert: &Alert) -> String {
     let file = alert.file.as_deref().unwrap_or_default();
     let what = match alert.kind {
+        AlertKind::Loaded => format!("{file} was loaded"),
         AlertKind::Failed => format!("{file} failed"),
         AlertKind::Held => format!("{file} is held"),
         AlertKind::Rejects => format!("{file} was loaded with rejects"),
@@ -30,7 +31,9 @@ fn summary(alert: &Alert) -> String {
         AlertKind::Arrived => "no longer overdue".into(),
         AlertKind::Gap => "a file is missing from a sequence".into(),
         AlertKind::GapClosed => "the sequence goes on".into(),
-        AlertKind::Undelivered => "the webhook refuses alerts".into(),
+        AlertKind::NotifyFailing => "a notify entry keeps failing".into(),
+        AlertKind::NotifyWorking => "a notify entry works again".into(),
+        AlertKind::Undelivered => "some alerts were given up".into(),
         AlertKind::Test => "this is a test".into(),
     };
     plain(&format!("feed {}: {what}", alert.feed))
@@ -41,6 +44,7 @@ fn paragraph(alert: &Alert) -> String {
     lines.extend(alert.delivery.as_ref().map(|id| format!("Delivery: {id}")));
     lines.extend(alert.folder.as_ref().map(|folder| format!("Folder: {}", plain(folder))));
     lines.push(alert.at.strftime("Time: %Y-%m-%d %H:%M:%S UTC").to_string());
+    lines.push(format!("Id: {}", alert.id()));
     lines.push(format!("What to do: {}", alert.advice()));
     format!("{}\n  {}\n\n", summary(alert), lines.join("\n  "))
 }
@@ -69,13 +73,14 @@ pub fn escape_markup(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
+pub fn described(alert: &Alert) -> Value {
+    let mut fields = json!(alert);
+    (fields["id"], fields["summary"]) = (alert.id().into(), summary(alert).into());
+    (fields["detail"], fields["advice"]) = (alert.facts().into(), alert.advice().into());
+    fields
+}
+
 pub fn json(bundle: &Bundle) -> Value {
-    let described = |alert: &Alert| {
-        let mut fields = json!(alert);
-        (fields["summary"], fields["advice"]) = (summary(alert).into(), alert.advice().into());
-        fields["detail"] = alert.facts().into();
-        fields
-    };
     json!({
         "text": escape_markup(&text(bundle, MOST_IN_CHAT)),
         "subject": subject(bundle),

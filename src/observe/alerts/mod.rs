@@ -1,17 +1,28 @@
 //! Alerts. Verdicts write theirs into the ledger's outbox, the watch adds those about whole feeds, and one sender
-//! for each channel empties it. What the ledger cannot take is sent from memory.
+//! for each channel or notify entry empties it. What the ledger cannot take is sent from memory.
 
 mod channel;
 mod chat;
+mod command;
+mod courier;
+mod dispatch;
+mod dossier;
 mod expected;
+mod lane;
+mod letter;
 mod message;
+mod outlets;
 mod pagerduty;
+mod receipt;
 mod sender;
 mod smtp;
 mod topics;
 mod watch;
 mod webhook;
 
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,10 +30,12 @@ use tokio::sync::Notify;
 
 pub use channel::{prove, send_test};
 
+use self::lane::Lane;
+use self::outlets::Outlets;
 use super::{Observer, Setup, blocking, locked, within};
-use crate::config::Channel;
-use crate::db::{Pulse, Session};
-use crate::ledger::{Bundle, Ledger};
+use crate::config::Config;
+use crate::db::{Pool, Pulse, Session};
+use crate::ledger::Ledger;
 use crate::model::{Alert, AlertKind, Event, Events, Result};
 
 /// How long a trouble waits for the ledger before it is told from memory.
@@ -30,32 +43,21 @@ const LEDGER_PATIENCE: Duration = Duration::from_secs(10);
 /// An agent that is stopping leaves the rest to its next start.
 const STOPPING_TIME: Duration = Duration::from_secs(3);
 
-#[derive(Default)]
-struct Lane {
-    /// Rung when there may be something to send.
-    bell: Notify,
-    in_memory: Mutex<Bundle>,
-    /// Rung when `in_memory` gets something, which must not queue behind a call to the database.
-    memory_bell: Notify,
-}
-
-impl Lane {
-    fn keep(&self, alert: &Alert) {
-        let mut bundle = locked(&self.in_memory);
-        if bundle.alerts.len() == Bundle::MOST_LISTED {
-            bundle.alerts.remove(0);
-        }
-        bundle.alerts.push(alert.clone());
-        bundle.count += 1;
-    }
-}
-
 pub struct Alerter {
     observer: Arc<Observer>,
-    lanes: [Lane; Channel::ALL.len()],
+    outlets: Mutex<Arc<Outlets>>,
+    /// By their outlets' keys. An outlet has none until it is first needed.
+    lanes: Mutex<HashMap<String, Arc<Lane>>>,
+    mail_account: courier::MailAccount,
     heard: Mutex<topics::Heard>,
     /// Rung when the watch may have something new to see.
     watch_bell: Notify,
+    /// Rung when a lane is wanted.
+    dispatch_bell: Notify,
+    /// Rung to have the outbox searched for what is due.
+    look_bell: Notify,
+    /// How many messages have been tried.
+    tries: AtomicU64,
 }
 
 /// Turns true when it is time for a task's last round.
@@ -63,7 +65,17 @@ type Closing = tokio::sync::watch::Receiver<bool>;
 
 impl Alerter {
     pub fn new(observer: Arc<Observer>) -> Arc<Self> {
-        Arc::new(Self { observer, lanes: Default::default(), heard: Mutex::default(), watch_bell: Notify::new() })
+        Arc::new(Self {
+            outlets: Mutex::new(Arc::new(Outlets::new(observer.setup().config))),
+            observer,
+            lanes: Mutex::default(),
+            mail_account: courier::MailAccount::default(),
+            heard: Mutex::default(),
+            watch_bell: Notify::new(),
+            dispatch_bell: Notify::new(),
+            look_bell: Notify::new(),
+            tries: AtomicU64::new(0),
+        })
     }
 
     pub fn hear(&self, event: Event) {
@@ -71,13 +83,14 @@ impl Alerter {
             self.watch_bell.notify_one();
         }
         match event {
-            Event::Filed { report, .. } if AlertKind::of(report).is_some() => self.ring(),
-            Event::Grew { .. } => self.ring(),
+            Event::Filed { report, .. } => AlertKind::all_of(report).for_each(|kind| self.ring_for(&report.feed, kind)),
+            Event::Grew { feed, .. } => self.ring_for(feed, AlertKind::Grew),
+            Event::Reloaded { .. } => self.look_bell.notify_one(),
             _ => {}
         }
     }
 
-    /// Alerts for as long as the agent works, and then sends what is due, within a bounded time.
+    /// Alerts for as long as the agent works, and then sends what is due. A run goes on for as long as it gets anywhere.
     pub async fn beside<T>(
         self: Arc<Self>,
         agent: impl Future<Output = Result<T>>,
@@ -86,43 +99,86 @@ impl Alerter {
     ) -> Result<T> {
         let [close_watch, close_senders] = [false; 2].map(tokio::sync::watch::Sender::new);
         let watch = tokio::spawn(watch::run(self.clone(), events.clone(), once, close_watch.subscribe()));
-        let senders = Channel::ALL
-            .map(|channel| tokio::spawn(sender::run(self.clone(), channel, events.clone(), close_senders.subscribe())));
+        let senders = tokio::spawn(dispatch::run(self.clone(), events, once, close_senders.subscribe()));
         let outcome = agent.await?;
-        let allowed =
-            if once { 2 * LEDGER_PATIENCE + self.observer.setup().config.alerts.timeout } else { STOPPING_TIME };
-        let close = async {
+        let longest_send = self.current().1.all().map(|outlet| outlet.route.timeout).max().unwrap_or_default();
+        let allowed = if once { 2 * LEDGER_PATIENCE + longest_send } else { STOPPING_TIME };
+        let mut close = pin!(async {
             close_watch.send_replace(true);
             _ = watch.await;
             close_senders.send_replace(true);
-            futures_util::future::join_all(senders).await;
-        };
-        _ = tokio::time::timeout(allowed, close).await;
-        Ok(outcome)
-    }
-
-    fn ring(&self) {
-        self.lanes.iter().for_each(|lane| lane.bell.notify_one());
-    }
-
-    /// For when the ledger can be reached. It does not interrupt the sender's call to the ledger.
-    fn send_in_turn(&self, channel: Channel, alert: &Alert) {
-        self.lanes[channel as usize].keep(alert);
-        self.ring();
-    }
-
-    fn send_from_memory(&self, channels: &[Channel], alert: &Alert) {
-        for lane in channels.iter().map(|channel| &self.lanes[*channel as usize]) {
-            lane.keep(alert);
-            lane.memory_bell.notify_one();
+            _ = senders.await;
+        });
+        loop {
+            let tries = self.tries.load(Ordering::Relaxed);
+            let is_done = tokio::time::timeout(allowed, &mut close).await.is_ok();
+            if is_done || !once || tries == self.tries.load(Ordering::Relaxed) {
+                return Ok(outcome);
+            }
         }
-        self.ring();
+    }
+
+    /// The settings in force, and their outlets.
+    fn current(&self) -> (Setup, Arc<Outlets>) {
+        let (setup, mut outlets) = (self.observer.setup(), locked(&self.outlets));
+        if !Arc::ptr_eq(&outlets.config, &setup.config) {
+            *outlets = Arc::new(Outlets::new(setup.config.clone()));
+        }
+        (setup, outlets.clone())
+    }
+
+    fn wake(&self, key: &str) -> Arc<Lane> {
+        let lane = locked(&self.lanes).entry(key.to_owned()).or_default().clone();
+        lane.want();
+        self.dispatch_bell.notify_one();
+        lane
+    }
+
+    /// The outbox has a new alert of the feed for these channels.
+    fn ring(&self, feed: &str, channels: &[String]) {
+        let outlets = self.current().1;
+        for key in channels.iter().filter_map(|channel| outlets.key(feed, channel)) {
+            self.wake(key).news_bell.notify_one();
+        }
+    }
+
+    fn ring_for(&self, feed: &str, kind: AlertKind) {
+        let outlets = self.current().1;
+        let routes = outlets.feed(feed).into_iter().flat_map(|feed| feed.routes());
+        let to_sender =
+            routes.filter(|route| route.is_to_sender() && route.takes(kind)).map(|route| route.channel.clone());
+        self.ring(feed, &Vec::from_iter(outlets.channels_for(feed, kind).into_iter().chain(to_sender)));
+    }
+
+    /// For when the ledger can be reached. It does not interrupt the senders' calls to the ledger.
+    fn send_in_turn(&self, channels: &[String], alert: &Alert) -> Vec<Arc<Lane>> {
+        let outlets = self.current().1;
+        let keep = |channel: &String| {
+            let key = outlets.key(&alert.feed, channel)?;
+            let lane = self.wake(key);
+            lane.keep(alert, &outlets.get(key)?.route);
+            Some(lane)
+        };
+        channels.iter().filter_map(keep).collect()
+    }
+
+    fn send_from_memory(&self, channels: &[String], alert: &Alert) {
+        self.send_in_turn(channels, alert).iter().for_each(|lane| lane.memory_bell.notify_one());
     }
 }
 
-/// Runs `work` on a pooled session. If the future is dropped, the work commits nothing more.
 async fn in_ledger<T: Send + 'static>(
     setup: &Setup,
+    work: impl FnOnce(&Ledger, &mut Session) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    in_session(&setup.pool, &setup.config, setup.config.database.call_timeout, work).await
+}
+
+/// Runs `work` on a session of the pool. If the future is dropped, the work commits nothing more.
+async fn in_session<T: Send + 'static>(
+    pool: &Pool,
+    config: &Config,
+    timeout: Duration,
     work: impl FnOnce(&Ledger, &mut Session) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     struct Cancel(Arc<Pulse>);
@@ -131,14 +187,14 @@ async fn in_ledger<T: Send + 'static>(
             self.0.cancel();
         }
     }
-    let (lease, mut session) = setup.pool.get().await?;
-    let (ledger, cancel) = (Ledger::new(&setup.config.database), Cancel(Arc::default()));
+    let (lease, mut session) = pool.get().await?;
+    let (ledger, cancel) = (Ledger::new(&config.database), Cancel(Arc::default()));
     session.pulse = cancel.0.clone();
     let job = blocking(move || {
         session.set_action("alerts");
         Ok((work(&ledger, &mut session).inspect_err(|_| session.rollback()), session))
     });
-    let (result, session) = within(setup.config.database.call_timeout, "the database", job).await?;
+    let (result, session) = within(timeout, "the database", job).await?;
     lease.give_back(session);
     result
 }

@@ -1,37 +1,50 @@
-//! Empties one channel's share of the outbox. It holds no session while it talks to the server.
+//! Empties one outlet's share of the outbox, and ends when there is nothing left. It holds no session while it sends.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 use tracing::{debug, error};
 
-use super::pagerduty::Accepted;
-use super::{Alerter, Closing, Lane, Setup, channel, in_ledger, locked};
-use crate::config::Channel;
-use crate::ledger::{Bundle, Refusal};
-use crate::model::{Alert, AlertKind, Blame, DeliveryId, Event, Events, Fault, Result};
+use super::courier::{AFTER_REFUSED_PASSWORD, Courier, Parcel};
+use super::dispatch::LOOK_EVERY;
+use super::dossier::read_report;
+use super::lane::Lane;
+use super::outlets::{Outlet, Outlets};
+use super::{Alerter, Closing, Setup, in_ledger, locked};
+use crate::config::Way;
+use crate::ledger::{Bundle, Portion, Refusal};
+use crate::model::{Alert, AlertKind, Blame, DeliveryId, Event, Events, Fault, Result, failpoint};
 
 /// Troubles come together, so the first waits this long for the others.
 const GATHERING: Duration = Duration::from_secs(2);
-/// An idle sender looks this often for what another replica left unsent.
-const LOOK_EVERY: Duration = Duration::from_secs(60);
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
-/// Mail servers lock accounts too.
-const AFTER_REFUSED_PASSWORD: Duration = Duration::from_secs(900);
 /// Added to the time-out of a send, this is how long a dead replica keeps what it took.
 const HOLD_MARGIN: Duration = Duration::from_secs(120);
+/// After this many failures in a row, the fault is likely the route's and not one alert's.
+const MOST_FAILURES: u32 = 3;
 
 struct Sender<'a> {
     alerter: &'a Alerter,
-    channel: Channel,
     lane: &'a Lane,
+    courier: &'a mut Courier,
     events: Events,
+    once: bool,
+    closing: Closing,
     /// What was taken, and what became of it, until the ledger has been told.
     unsettled: Option<(String, Fate)>,
     /// When the alerts in memory were first refused.
     memory_refused_at: Option<Instant>,
-    accepted: Accepted,
+}
+
+/// The settings that one round goes by.
+#[derive(Clone, Copy)]
+struct Round<'a> {
+    setup: &'a Setup,
+    outlets: &'a Outlets,
+    outlet: &'a Outlet,
 }
 
 #[derive(Clone)]
@@ -41,152 +54,252 @@ enum Fate {
     Refused(Box<Refusal>),
 }
 
-pub async fn run(alerter: Arc<Alerter>, channel: Channel, events: Events, mut closing: Closing) {
-    let lane = &alerter.lanes[channel as usize];
+pub async fn run(
+    alerter: Arc<Alerter>,
+    key: String,
+    lane: Arc<Lane>,
+    events: Events,
+    once: bool,
+    mut closing: Closing,
+) {
     let mut sender = Sender {
         alerter: &alerter,
-        channel,
-        lane,
+        lane: &lane,
+        courier: &mut *lane.courier.lock().await,
         events,
+        once,
+        closing: closing.clone(),
         unsettled: None,
         memory_refused_at: None,
-        accepted: Accepted::default(),
     };
-    let mut failures = 0;
+    // What the last round came to: whether it sent anything.
+    let (mut sent, mut failures): (Result<bool>, u32) = (Ok(false), 0);
+    let is_locked_out = |sent: &Result<bool>| sent.as_ref().is_err_and(|fault| fault.blame == Blame::Password);
     loop {
-        let (setup, is_last) = (alerter.observer.setup(), *closing.borrow());
-        let interval = setup.config.alerts.interval;
-        let sent =
-            if setup.config.alerts.channels().contains(&channel) { sender.round(&setup).await } else { Ok(false) };
-        drop(setup);
-        let is_locked_out = sent.as_ref().is_err_and(|fault| fault.blame == Blame::Password);
-        if is_last || is_locked_out && *closing.borrow() {
-            return;
-        }
-        failures = if sent.is_ok() { 0 } else { failures + 1 };
+        let (interval, is_one_by_one) = {
+            let outlets = alerter.current().1;
+            (outlets.config.alerts.interval, outlets.get(&key).is_some_and(|outlet| outlet.route.sends_one_by_one()))
+        };
+        let backoff = (SHORTEST_WAIT * (1 << failures.min(10)) / 2).min(LONGEST_WAIT);
         let rest = async {
             match sent {
-                Err(_) if is_locked_out => sleep(AFTER_REFUSED_PASSWORD).await,
-                Err(_) => sleep(Duration::from_millis(500 << failures.min(10)).min(LONGEST_WAIT)).await,
+                Err(_) if is_locked_out(&sent) => sleep(AFTER_REFUSED_PASSWORD).await,
+                // The fault may be one alert's, and then a new one need not wait.
+                Err(_) if is_one_by_one => {
+                    sleep(SHORTEST_WAIT).await;
+                    _ = tokio::time::timeout(backoff - SHORTEST_WAIT, lane.news_bell.notified()).await;
+                }
+                Err(_) => sleep(backoff).await,
+                Ok(true) if is_one_by_one => {}
                 Ok(true) => sleep(interval).await,
                 Ok(false) => {
-                    _ = tokio::time::timeout(LOOK_EVERY, lane.bell.notified()).await;
-                    sleep(GATHERING.min(interval)).await;
+                    _ = tokio::time::timeout(LOOK_EVERY, lane.until_wanted()).await;
+                    sleep(if is_one_by_one { Duration::ZERO } else { GATHERING.min(interval) }).await;
                 }
             }
         };
         tokio::select! {
             () = rest => {}
-            _ = closing.wait_for(|is_closing| *is_closing) => if is_locked_out { return },
+            _ = closing.wait_for(|is_closing| *is_closing) => {}
+        }
+        let ((setup, outlets), is_last) = (alerter.current(), *closing.borrow());
+        lane.begin_round();
+        let Some(outlet) = outlets.get(&key).filter(|_| !(is_last && is_locked_out(&sent))) else { return };
+        let round = Round { setup: &setup, outlets: &outlets, outlet };
+        sent = Box::pin(sender.round(round)).await;
+        sender.courier.rest();
+        sender.note_health(round, &sent);
+        failures = if sent.is_ok() { 0 } else { failures + 1 };
+        let is_idle = sent == Ok(false) && sender.unsettled.is_none();
+        if is_last || is_idle {
+            return;
         }
     }
 }
 
 impl Sender<'_> {
-    /// Says whether it sent anything. Only the channel's own faults are errors.
-    async fn round(&mut self, setup: &Setup) -> Result<bool> {
-        let has_sent = self.send_from_memory(setup).await?;
-        let lane = self.lane;
-        let Some((taker, bundle)) =
-            unless_memory_calls(lane, self.take(setup)).await.filter(|(_, bundle)| bundle.count > 0)
-        else {
-            return Ok(self.send_from_memory(setup).await? || has_sent);
+    /// Says whether it sent anything. Only the route's own faults are errors.
+    async fn round(&mut self, round: Round<'_>) -> Result<bool> {
+        let route = &round.outlet.route;
+        let from_memory = self.send_from_memory(round).await;
+        let from_ledger = match &from_memory {
+            Err(fault) if !route.sends_one_by_one() || fault.blame == Blame::Password => return from_memory,
+            _ if route.sends_one_by_one() => self.send_one_by_one(round).await?,
+            // An alert that is only counted could neither open nor resolve its incident.
+            _ if route.has_incidents() => self.send_from_ledger(round, Portion::All).await?,
+            _ => self.send_from_ledger(round, Portion::Listed).await?,
         };
-        let sent = self.send(setup, &bundle).await;
-        let refusal = sent.as_ref().err().and_then(|fault| self.refusal(setup, &bundle, fault));
-        let fate = if sent.is_ok() { Fate::Sent } else { refusal.map(Box::new).map_or(Fate::Unsent, Fate::Refused) };
-        self.unsettled = Some((taker, fate));
-        unless_memory_calls(lane, self.settle(setup)).await;
-        sent.map(|()| true)
+        let has_sent = from_memory? || from_ledger;
+        Ok(!from_ledger && self.send_from_memory(round).await? || has_sent)
     }
 
-    async fn send_from_memory(&mut self, setup: &Setup) -> Result<bool> {
-        let mut bundle = std::mem::take(&mut *locked(&self.lane.in_memory));
-        if bundle.count == 0 {
-            return Ok(false);
-        }
-        let sent = self.send(setup, &bundle).await;
-        if let Some(refusal) = sent.as_ref().err().and_then(|fault| self.refusal(setup, &bundle, fault)) {
-            if self.memory_refused_at.take_if(|since| since.elapsed() >= refusal.patience).is_some() {
-                self.log_given_up(bundle.count, &refusal);
-                self.alerter.send_from_memory(&refusal.other_channels, &refusal.notice);
-                return sent.map(|()| true);
+    /// An alert that fails goes to the back of the queue, and the others are still tried.
+    async fn send_one_by_one(&mut self, round: Round<'_>) -> Result<bool> {
+        let (route, feed) = (&round.outlet.route, &round.outlet.feeds[0]);
+        let (mut has_sent, mut failures, mut last_fault) = (false, 0, None);
+        loop {
+            let (channel, feed, lane) = (route.channel.clone(), feed.clone(), self.lane);
+            let listing = async {
+                self.settle(round).await?;
+                in_ledger(round.setup, move |ledger, session| ledger.due_alerts(session, &feed, &channel)).await
+            };
+            let mut has_moved = false;
+            for topic in unless_memory_calls(lane, listing).await.unwrap_or_default() {
+                // A program that is started now might be killed half-way.
+                if matches!(route.way, Way::Command(_)) && !self.once && *self.closing.borrow() {
+                    break;
+                }
+                let started = Instant::now();
+                match self.send_from_ledger(round, Portion::One(topic)).await {
+                    Ok(true) => (has_sent, has_moved, failures) = (true, true, 0),
+                    Ok(false) if self.unsettled.is_some() => break,
+                    Ok(false) => {}
+                    Err(fault) => {
+                        failures += 1;
+                        if failures == MOST_FAILURES
+                            || fault.blame == Blame::Password
+                            || started.elapsed() >= route.timeout
+                        {
+                            return Err(fault);
+                        }
+                        last_fault = Some(fault);
+                    }
+                }
             }
-            self.memory_refused_at.get_or_insert_with(Instant::now);
+            if last_fault.is_some() || !has_moved {
+                return last_fault.map_or(Ok(has_sent), Err);
+            }
         }
-        if sent.is_ok() {
-            self.memory_refused_at = None;
-        } else {
-            let mut newer = locked(&self.lane.in_memory);
-            bundle.alerts.append(&mut newer.alerts);
-            bundle.alerts.drain(..bundle.alerts.len().saturating_sub(Bundle::MOST_LISTED));
-            *newer = Bundle { count: bundle.count + newer.count, ..bundle };
-        }
-        sent.map(|()| true)
     }
 
-    async fn take(&mut self, setup: &Setup) -> Result<(String, Bundle)> {
-        self.settle(setup).await?;
-        let (config, channel, taker) = (setup.config.clone(), self.channel, DeliveryId::generate().to_string());
-        let hold = setup.config.alerts.timeout + HOLD_MARGIN;
+    async fn send_from_ledger(&mut self, round: Round<'_>, portion: Portion) -> Result<bool> {
+        let lane = self.lane;
+        let taken = unless_memory_calls(lane, self.take(round, portion)).await;
+        let Some(parcel) = taken.filter(|parcel| parcel.bundle.count > 0) else { return Ok(false) };
+        failpoint("alerts_taken", round.outlet.route.way.name());
+        let sent = self.send(round, &parcel).await;
+        let fate = match &sent {
+            Ok(true) => Fate::Sent,
+            Ok(false) => Fate::Unsent,
+            Err(fault) => refusal(round, &parcel.bundle, fault).map(Box::new).map_or(Fate::Unsent, Fate::Refused),
+        };
+        self.unsettled = parcel.taker.map(|taker| (taker, fate));
+        unless_memory_calls(lane, self.settle(round)).await;
+        sent
+    }
+
+    async fn send_from_memory(&mut self, round: Round<'_>) -> Result<bool> {
+        let mut has_sent = false;
+        while let Some(bundle) = self.lane.take_from_memory(&round.outlet.route) {
+            let parcel = Parcel { bundle, report: None, taker: None };
+            let Err(fault) = self.send(round, &parcel).await else {
+                (self.memory_refused_at, has_sent) = (None, true);
+                continue;
+            };
+            if let Some(refusal) = refusal(round, &parcel.bundle, &fault) {
+                if self.memory_refused_at.take_if(|since| since.elapsed() >= refusal.patience).is_some() {
+                    log_given_up(round, parcel.bundle.count, &refusal);
+                    self.alerter.send_from_memory(&refusal.other_channels, &refusal.notice);
+                    return Err(fault);
+                }
+                self.memory_refused_at.get_or_insert_with(Instant::now);
+            }
+            self.lane.put_back(parcel.bundle, &round.outlet.route);
+            return Err(fault);
+        }
+        Ok(has_sent)
+    }
+
+    async fn take(&mut self, round: Round<'_>, portion: Portion) -> Result<Parcel> {
+        self.settle(round).await?;
+        let (route, feeds, taker) =
+            (round.outlet.route.clone(), round.outlet.feeds.clone(), DeliveryId::generate().to_string());
         // Should the commit's answer be lost, the next round gives the rows back.
         self.unsettled = Some((taker.clone(), Fate::Unsent));
-        let taken = in_ledger(setup, move |ledger, session| {
-            ledger.take_alerts(session, &config, channel, &taker, hold).map(|bundle| (taker, bundle))
+        let taken = in_ledger(round.setup, move |ledger, session| {
+            let bundle =
+                ledger.take_alerts(session, &feeds, &route.channel, &portion, &taker, route.timeout + HOLD_MARGIN)?;
+            let needs_report = route.sends_one_by_one() && !matches!(route.way, Way::Webhook(_));
+            let report = match bundle.alerts.first() {
+                Some(alert) if needs_report => read_report(alert, ledger, session)?,
+                _ => None,
+            };
+            Ok(Parcel { bundle, report, taker: Some(taker) })
         });
         taken.await.inspect(|_| self.unsettled = None)
     }
 
-    async fn settle(&mut self, setup: &Setup) -> Result<()> {
+    async fn settle(&mut self, round: Round<'_>) -> Result<()> {
         let Some((taker, fate)) = self.unsettled.clone() else { return Ok(()) };
-        let settled = in_ledger(setup, move |ledger, session| match &fate {
+        let settled = in_ledger(round.setup, move |ledger, session| match &fate {
             Fate::Refused(refusal) => ledger.settle_refused_alerts(session, &taker, refusal),
             _ => ledger.settle_alerts(session, &taker, matches!(fate, Fate::Sent)).map(|()| 0),
         });
         if let (given_up @ 1.., Some((_, Fate::Refused(refusal)))) = (settled.await?, self.unsettled.take()) {
-            self.log_given_up(given_up, &refusal);
-            self.alerter.ring();
+            log_given_up(round, given_up, &refusal);
+            self.alerter.ring(&refusal.notice.feed, &refusal.other_channels);
         }
         Ok(())
     }
 
-    /// `None` for a fault that may pass, or that the operator can mend without any alert being lost.
-    fn refusal(&self, setup: &Setup, bundle: &Bundle, fault: &Fault) -> Option<Refusal> {
-        let first = bundle.alerts.first().filter(|_| fault.blame == Blame::Delivery)?;
-        let detail =
-            format!("Some alerts were given up, because {fault}. The first was of the kind `{}`", first.kind.name());
-        Some(Refusal {
-            patience: setup.config.alerts.patience,
-            notice: Alert::about_feed(AlertKind::Undelivered, &first.feed, detail),
-            other_channels: setup.config.alerts.channels().into_iter().filter(|other| *other != self.channel).collect(),
-        })
-    }
-
-    fn log_given_up(&self, alerts: u64, refusal: &Refusal) {
-        error!(channel = self.channel.as_str(), alerts, reason = refusal.notice.detail, "gave up alerts");
-    }
-
-    async fn send(&mut self, setup: &Setup, bundle: &Bundle) -> Result<()> {
-        let sent = channel::send(&setup.config, self.channel, bundle, &mut self.accepted).await;
-        let channel = self.channel.as_str();
-        (self.events)(match &sent {
-            Ok(()) => Event::Alerted { channel, alerts: bundle.count },
-            Err(fault) => Event::AlertFailed { channel, fault },
+    async fn send(&mut self, Round { setup, outlets, outlet }: Round<'_>, parcel: &Parcel) -> Result<bool> {
+        let (route, feed) = (&*outlet.route, &outlet.feeds[0]);
+        let sent = self.courier.carry(setup, &self.alerter.mail_account, (route, outlets.feed(feed)), parcel).await;
+        let sent = sent.map_err(|fault| match route.is_entry {
+            true => fault.about(format_args!("feed {feed}, notify entry {}", route.channel.trim_end_matches('@'))),
+            false => fault,
         });
+        self.alerter.tries.fetch_add(1, Ordering::Relaxed);
+        let channel = route.way.name();
+        match &sent {
+            Ok(true) => {
+                failpoint("alerts_sent", channel);
+                (self.events)(Event::Alerted { channel, alerts: parcel.bundle.count });
+            }
+            Ok(false) => {}
+            Err(fault) => (self.events)(Event::AlertFailed { channel, fault }),
+        }
         sent
+    }
+
+    /// An entry that keeps failing is a trouble of its feed. Mail is left out, since it would have to tell of itself.
+    fn note_health(&self, Round { outlet, .. }: Round, sent: &Result<bool>) {
+        let (route, feed) = (&outlet.route, &outlet.feeds[0]);
+        let (kind, detail) = match sent {
+            _ if !route.is_entry || route.way.is_mail() => return,
+            Ok(false) => return,
+            Ok(true) => (AlertKind::NotifyWorking, format!("Notify entry {} works again.", route.channel)),
+            Err(fault) => (AlertKind::NotifyFailing, fault.message.clone()),
+        };
+        let topic = format!("notify {feed} {}", route.channel);
+        locked(&self.alerter.heard).see(&topic, Alert::about_feed(kind, feed, detail), false);
+        self.alerter.watch_bell.notify_one();
     }
 }
 
-/// Gives up on the database as soon as there is something to send from memory. The feeds report its faults.
+/// `None` for a fault that may pass, or that the operator can mend without any alert being lost.
+fn refusal(round: Round, bundle: &Bundle, fault: &Fault) -> Option<Refusal> {
+    let first = bundle.alerts.first().filter(|_| fault.blame == Blame::Delivery)?;
+    let detail =
+        format!("Some alerts were given up, because {fault}. The first was of the kind `{}`", first.kind.name());
+    let mut other_channels = round.outlets.channels_for(&first.feed, AlertKind::Undelivered);
+    // Two hooks that refuse everything would otherwise tell each other for ever.
+    other_channels.retain(|other| *other != round.outlet.route.channel && first.kind != AlertKind::Undelivered);
+    Some(Refusal {
+        patience: round.setup.config.alerts.patience,
+        notice: Alert::about_feed(AlertKind::Undelivered, &first.feed, detail),
+        other_channels,
+    })
+}
+
+fn log_given_up(round: Round, alerts: u64, refusal: &Refusal) {
+    error!(channel = round.outlet.route.way.name(), alerts, reason = refusal.notice.detail, "gave up alerts");
+}
+
+/// Gives up on the database as soon as there is something new to send from memory. The feeds report its faults.
 async fn unless_memory_calls<T>(lane: &Lane, work: impl Future<Output = Result<T>>) -> Option<T> {
-    let called = async {
-        lane.memory_bell.notified().await;
-        while locked(&lane.in_memory).count == 0 {
-            lane.memory_bell.notified().await;
-        }
-    };
     tokio::select! {
         done = work => done.inspect_err(|fault| debug!(reason = fault.message, "cannot reach the outbox")).ok(),
-        () = called => None,
+        () = lane.until_memory_calls() => None,
     }
 }

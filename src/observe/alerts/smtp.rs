@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use base64::prelude::*;
 use lettre::Message;
-use lettre::message::header::{ContentType, HeaderName, HeaderValue};
 use lettre::transport::smtp::Error;
 use lettre::transport::smtp::authentication::Mechanism;
 use lettre::transport::smtp::client::{Certificate, CertificateStore, SmtpConnection, TlsParameters};
@@ -15,16 +14,17 @@ use lettre::transport::smtp::response::Response;
 use tracing::warn;
 
 use super::channel::{authorities, without_secrets};
+use super::letter::Letter;
 use super::{blocking, message, within};
 use crate::config::{Secret, Smtp, Tls};
-use crate::ledger::Bundle;
-use crate::model::{AlertKind, Blame, DeliveryId, Fault, Result};
+use crate::model::{Blame, Fault, Result};
 use crate::oauth;
 
-/// With no bundle, it only logs in.
-pub async fn send(server: &Smtp, timeout: Duration, bundle: Option<&Bundle>) -> Result<()> {
-    let letter = bundle.map(|bundle| letter(server, bundle)).transpose()?;
-    let is_test = bundle.is_some_and(|bundle| bundle.alerts.iter().any(|alert| alert.kind == AlertKind::Test));
+/// With no letter, it only logs in.
+pub async fn send(server: &Smtp, timeout: Duration, letter: Option<Letter>) -> Result<()> {
+    let (is_test, is_to_sender) =
+        letter.as_ref().map_or((false, false), |letter| (letter.is_test, letter.is_to_sender));
+    let letter = letter.map(|letter| letter.message(server.addresses()?.0)).transpose()?;
     let secret = match (&server.password_file, server.oauth.clone()) {
         (Some(file), _) => Some(file.read()?),
         (None, Some(login)) => {
@@ -35,8 +35,9 @@ pub async fn send(server: &Smtp, timeout: Duration, bundle: Option<&Bundle>) -> 
     let settings = server.clone();
     let converse = move || {
         let mut conversation = Conversation::open(&settings, timeout, secret)?;
-        let result =
-            conversation.log_in().and_then(|()| letter.map_or(Ok(None), |letter| conversation.deliver(&letter)));
+        let result = conversation
+            .log_in()
+            .and_then(|()| letter.map_or(Ok(None), |letter| conversation.deliver(&letter, is_to_sender)));
         conversation.close(&result);
         result
     };
@@ -48,19 +49,6 @@ pub async fn send(server: &Smtp, timeout: Duration, bundle: Option<&Bundle>) -> 
         }
         Err(fault) => Err(fault.about(format_args!("{}:{}", server.host, server.port()))),
     }
-}
-
-fn letter(server: &Smtp, bundle: &Bundle) -> Result<Message> {
-    let (from, to) = server.addresses()?;
-    let letter = Message::builder()
-        .message_id(Some(format!("<{}@{}>", DeliveryId::generate(), from.email.domain())))
-        .from(from)
-        .subject(message::subject(bundle))
-        .header(ContentType::TEXT_PLAIN)
-        // RFC 3834: no holiday notice comes back, to a mailbox that may be a feed's source.
-        .raw_header(HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into()));
-    let letter = to.into_iter().fold(letter, |letter, recipient| letter.to(recipient));
-    letter.body(message::text(bundle, Bundle::MOST_LISTED)).map_err(|error| Fault::setup(error.to_string()))
 }
 
 /// The library's own transport is not used, because it hides which recipient was refused, and it hangs up at the
@@ -118,7 +106,7 @@ impl<'a> Conversation<'a> {
     }
 
     /// Gives the refusal of a recipient, if others took the message. One closed account must not silence the alert.
-    fn deliver(&mut self, letter: &Message) -> Result<Option<Fault>> {
+    fn deliver(&mut self, letter: &Message, is_to_sender: bool) -> Result<Option<Fault>> {
         let envelope = letter.envelope();
         let is_ascii = envelope.to().iter().chain(envelope.from()).all(|address| address.to_string().is_ascii());
         let options = Vec::from_iter((!is_ascii).then_some(MailParameter::SmtpUtfEight));
@@ -129,7 +117,11 @@ impl<'a> Conversation<'a> {
         for recipient in envelope.to() {
             match self.connection.command(Rcpt::new(recipient.clone(), Vec::new())) {
                 Ok(_) => {}
-                Err(error) if error.status().is_some() => refusals.push(self.fault(&error).about(recipient)),
+                Err(error) if error.status().is_some() => {
+                    let fault = self.fault(&error).about(recipient);
+                    let is_final = is_to_sender && error.is_permanent() && fault.blame != Blame::Password;
+                    refusals.push(if is_final { Fault::delivery(fault.message) } else { fault });
+                }
                 Err(error) => return Err(self.fault(&error)),
             }
         }

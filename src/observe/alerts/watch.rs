@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
 use super::expected::{self, Expectation, Question};
+use super::outlets::Outlets;
 use super::topics::{Heard, RECOVERY, Told};
 use super::{Alerter, Closing, LEDGER_PATIENCE, Setup, in_ledger, locked, within};
-use crate::config::{Channel, Config, Feed};
+use crate::config::Feed;
 use crate::ledger::Change;
 use crate::model::{Alert, AlertKind, Event, Events};
 use crate::observe::{Condition, FeedState, SCAN_OVERDUE};
@@ -34,11 +35,12 @@ struct Watched {
 
 impl Watched {
     /// Those of the configuration's feeds in their order, then those of its broken feeds.
-    fn all(config: &Config) -> Vec<Self> {
+    fn all(outlets: &Outlets) -> Vec<Self> {
+        let config = &outlets.config;
         let watched = |(index, name): (usize, &str)| Self {
             name: name.to_owned(),
             topic: format!("feed {name}"),
-            has_listeners: !config.alerts.channels().is_empty(),
+            has_listeners: outlets.has_listeners(name),
             last_suspended: None,
             running_since: None,
             expectation: (config.feeds.get(index).and_then(|feed| feed.expect.as_ref()))
@@ -80,14 +82,14 @@ impl Watched {
 
 struct Watch {
     alerter: Arc<Alerter>,
-    config: Arc<Config>,
+    outlets: Arc<Outlets>,
     feeds: Vec<Watched>,
     /// When to ask the ledger for the gaps that earlier processes left open, if that is still to do.
     inherit_gaps_at: Option<Instant>,
 }
 
 pub async fn run(alerter: Arc<Alerter>, events: Events, once: bool, mut closing: Closing) {
-    let mut watch = Watch::new(alerter.clone(), alerter.observer.setup().config);
+    let mut watch = Watch::new(alerter.clone(), alerter.current().1);
     loop {
         let longest = watch.longest_rest();
         let rest = async {
@@ -98,15 +100,15 @@ pub async fn run(alerter: Arc<Alerter>, events: Events, once: bool, mut closing:
             () = rest => false,
             _ = closing.wait_for(|is_closing| *is_closing) => true,
         };
-        let setup = alerter.observer.setup();
-        if !Arc::ptr_eq(&watch.config, &setup.config) {
-            watch = Watch::new(alerter.clone(), setup.config.clone());
+        let (setup, outlets) = alerter.current();
+        if !Arc::ptr_eq(&watch.outlets, &outlets) {
+            watch = Watch::new(alerter.clone(), outlets.clone());
             locked(&alerter.heard).forget_after_reload();
         }
         if watch.feeds.iter().any(|feed| feed.has_listeners) {
             watch.inherit_gaps(&setup, once && is_last).await;
             watch.look(once && is_last);
-            tell(&alerter, &setup, once && is_last).await;
+            tell(&alerter, &setup, &outlets, once && is_last).await;
         }
         // A run may yet load what is expected.
         if once == is_last {
@@ -119,9 +121,9 @@ pub async fn run(alerter: Arc<Alerter>, events: Events, once: bool, mut closing:
 }
 
 impl Watch {
-    fn new(alerter: Arc<Alerter>, config: Arc<Config>) -> Self {
-        let inherit_gaps_at = config.feeds.iter().any(|feed| feed.gapless).then(Instant::now);
-        Self { alerter, feeds: Watched::all(&config), config, inherit_gaps_at }
+    fn new(alerter: Arc<Alerter>, outlets: Arc<Outlets>) -> Self {
+        let inherit_gaps_at = outlets.config.feeds.iter().any(|feed| feed.gapless).then(Instant::now);
+        Self { alerter, feeds: Watched::all(&outlets), outlets, inherit_gaps_at }
     }
 
     /// How long it may be until the next look, if no event rings.
@@ -155,8 +157,10 @@ impl Watch {
     fn look(&mut self, is_final: bool) {
         let (states, mut heard) = (locked(&self.alerter.observer.feeds), locked(&self.alerter.heard));
         for (index, watched) in self.feeds.iter_mut().enumerate().filter(|(_, watched)| watched.has_listeners) {
-            let (Some(state), feed) = (states.get(&watched.name), self.config.feeds.get(index)) else { continue };
-            watched.look_at_condition(feed, state, self.config.alerts.patience, &mut heard);
+            let (Some(state), feed) = (states.get(&watched.name), self.outlets.config.feeds.get(index)) else {
+                continue;
+            };
+            watched.look_at_condition(feed, state, self.outlets.config.alerts.patience, &mut heard);
             watched.look_at_gaps(state, is_final, &mut heard);
         }
     }
@@ -168,12 +172,12 @@ impl Watch {
             let own_load = heard.loads.get(&feed.name).copied();
             expectation.is_due(feed, state, own_load, is_ending).then_some((index, own_load))
         };
-        self.feeds.iter_mut().zip(&self.config.feeds).enumerate().filter_map(question).collect()
+        self.feeds.iter_mut().zip(&self.outlets.config.feeds).enumerate().filter_map(question).collect()
     }
 
     async fn judge(&mut self, setup: &Setup, is_ending: bool, events: &Events) {
         for questions in self.questions(is_ending).chunks(AT_A_TIME) {
-            let answers = expected::ask(&self.alerter, setup, questions).await;
+            let answers = expected::ask(&self.alerter, setup, &self.outlets, questions).await;
             for ((index, _), answer) in questions.iter().zip(answers) {
                 let Watched { name, expectation, .. } = &mut self.feeds[*index];
                 expectation.iter_mut().for_each(|expectation| expectation.answer = answer);
@@ -185,13 +189,12 @@ impl Watch {
     }
 }
 
-async fn tell(alerter: &Alerter, setup: &Setup, is_final: bool) {
-    let channels = setup.config.alerts.channels();
+async fn tell(alerter: &Alerter, setup: &Setup, outlets: &Outlets, is_final: bool) {
     let news = locked(&alerter.heard).news(setup.config.alerts.patience, is_final);
+    let change = |alert: Alert| Change { channels: outlets.channels_for(&alert.feed, alert.kind), alert };
     let mut is_reachable = true;
-    for alerts in news.chunks(AT_A_TIME) {
-        let changes =
-            Vec::from_iter(alerts.iter().map(|alert| Change { alert: alert.clone(), channels: channels.clone() }));
+    for part in Vec::from_iter(news.into_iter().map(change)).chunks(AT_A_TIME) {
+        let changes = part.to_vec();
         let work = in_ledger(setup, move |ledger, session| {
             ledger.bring_up_to_date(session)?;
             ledger.add_changes(session, &changes)
@@ -200,20 +203,23 @@ async fn tell(alerter: &Alerter, setup: &Setup, is_final: bool) {
         is_reachable = added.is_some();
 
         let mut heard = locked(&alerter.heard);
-        for (index, alert) in alerts.iter().enumerate() {
+        for (index, Change { alert, channels }) in part.iter().enumerate() {
             let (is_clear, told) = (alert.kind.is_all_clear(), heard.last_word(alert.topic_name()));
             // The ledger knows nothing of a trouble that was told from memory, so its end is told from there too.
             let is_ours_to_tell = if is_clear { told.is_some_and(Told::is_trouble_from_memory) } else { !is_reachable };
             if added.as_ref().is_some_and(|added| added[index]) {
-                alerter.ring();
+                alerter.ring(&alert.feed, channels);
             } else if is_ours_to_tell {
-                alerter.send_from_memory(&channels, alert);
+                alerter.send_from_memory(channels, alert);
             } else if !is_reachable {
                 heard.start_anew(alert.topic_name());
                 continue;
-            } else if is_clear && told.is_none() && setup.config.alerts.has_incidents(Channel::Webhook) {
+            } else if is_clear && told.is_none() {
                 // An earlier process may have opened an incident from memory. PagerDuty ignores the end of one that is not open.
-                alerter.send_in_turn(Channel::Webhook, alert);
+                let outlet = |channel: &String| outlets.get(outlets.key(&alert.feed, channel)?);
+                let has_incidents =
+                    |channel: &&String| outlet(channel).is_some_and(|outlet| outlet.route.has_incidents());
+                alerter.send_in_turn(&Vec::from_iter(channels.iter().filter(has_incidents).cloned()), alert);
             }
             heard.note_told(alert, is_reachable);
         }

@@ -18,8 +18,14 @@ const LONGEST_ANSWER: usize = 4096;
 /// A shorter part of a URL, such as `v1`, is no secret.
 const SHORTEST_SECRET: usize = 4;
 
-pub async fn send(config: &Config, hook: &Webhook, bundle: &Bundle, accepted: &mut Accepted) -> Result<()> {
-    let endpoint = Endpoint::new(hook, config.alerts.timeout)?;
+pub async fn send(
+    config: &Config,
+    hook: &Webhook,
+    timeout: Duration,
+    bundle: &Bundle,
+    accepted: &mut Accepted,
+) -> Result<()> {
+    let endpoint = Endpoint::new(hook, timeout)?;
     let body = match hook.format() {
         WebhookFormat::Json => message::json(bundle),
         WebhookFormat::Slack => chat::slack(bundle),

@@ -1,0 +1,160 @@
+//! Carries one message by its route's way.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::dossier::Dossier;
+use super::letter::Letter;
+use super::pagerduty::Accepted;
+use super::receipt::Receipt;
+use super::{Setup, blocking, command, in_session, smtp, webhook, within};
+use crate::config::{Config, Feed, Route, Way};
+use crate::db::Pool;
+use crate::inbox::WorkFolder;
+use crate::ledger::Bundle;
+use crate::model::{Blame, Fault, Report, Result};
+
+/// Mail servers lock accounts too.
+pub const AFTER_REFUSED_PASSWORD: Duration = Duration::from_secs(900);
+/// This is well within the time for which the ledger keeps what was taken.
+const LONGEST_WAIT_FOR_THE_MAIL_SERVER: Duration = Duration::from_secs(60);
+
+/// All mail goes through one account. Messages take turns, so that a refused password is tried once and not by each entry.
+#[derive(Default)]
+pub struct MailAccount(Mutex<Option<(Instant, Fault)>>);
+
+impl MailAccount {
+    async fn send(&self, config: &Config, letter: Letter, timeout: Duration) -> Result<()> {
+        let server = config.alerts.mail.as_ref().ok_or_else(|| Fault::setup("there is no [alerts.mail] table"))?;
+        let turn = async { Ok(self.0.lock().await) };
+        let mut refusal = within(LONGEST_WAIT_FOR_THE_MAIL_SERVER, "the mail server", turn).await?;
+        if let Some((_, fault)) = refusal.as_ref().filter(|(at, _)| at.elapsed() < AFTER_REFUSED_PASSWORD) {
+            return Err(fault.clone());
+        }
+        let sent = smtp::send(server, timeout, Some(letter)).await;
+        *refusal =
+            sent.clone().err().filter(|fault| fault.blame == Blame::Password).map(|fault| (Instant::now(), fault));
+        sent
+    }
+}
+
+pub struct Parcel {
+    pub bundle: Bundle,
+    /// For a route that sends one by one.
+    pub report: Option<Report>,
+    /// What the ledger knows its rows by. It has none if it comes from memory.
+    pub taker: Option<String>,
+}
+
+/// What an outlet keeps from one message to the next.
+#[derive(Default)]
+pub struct Courier {
+    accepted: Accepted,
+    /// Held by work that may block for good. A mount or a statement that hangs then costs one thread, not one for each try.
+    thread: Arc<Mutex<()>>,
+    /// A session of its own, so that a slow statement takes none from the loads.
+    pool: Option<Pool>,
+}
+
+impl Courier {
+    /// `false` if it has to wait until its delivery has been filed. The fault is `Blame::Password` for a refused login to
+    /// the mail server, and `Blame::Delivery` if the message is refused for good.
+    pub async fn carry(
+        &mut self,
+        setup: &Setup,
+        account: &MailAccount,
+        (route, feed): (&Route, Option<&Feed>),
+        Parcel { bundle, report, taker }: &Parcel,
+    ) -> Result<bool> {
+        let (config, timeout) = (&setup.config, route.timeout);
+        let (feed, alert) = match (&route.way, feed.zip(bundle.alerts.first())) {
+            (Way::Webhook(hook), _) => {
+                return webhook::send(config, hook, timeout, bundle, &mut self.accepted).await.map(|()| true);
+            }
+            (Way::Mail { to, attach_rejects: false }, _) => {
+                return account.send(config, Letter::of_alerts(to, bundle), timeout).await.map(|()| true);
+            }
+            (_, found) => found.ok_or_else(|| Fault::setup("the feed is not configured"))?,
+        };
+        let dossier = Arc::new(Dossier::new(feed, alert.clone(), report.clone()));
+        let needs_its_folder = route.way.attaches_rejects() || matches!(route.way, Way::Command(_));
+        if let Some((id, filed)) = alert.delivery.as_ref().zip(alert.folder.clone()).filter(|_| needs_its_folder) {
+            let work = WorkFolder::new(feed, id).path;
+            let is_unfiled = move || Ok(!std::path::Path::new(&filed).exists() && work.exists());
+            if self.on_a_thread(timeout, is_unfiled).await? {
+                return Ok(false);
+            }
+        }
+        let shared = dossier.clone();
+        let mut letter = match route.way.clone() {
+            Way::Mail { to, .. } => Letter::of_alerts(&to, bundle),
+            Way::MailToSender { .. } => Letter::of_receipt(&Receipt::new(feed, &dossier), &dossier)?,
+            Way::Webhook(_) => unreachable!("it needs no dossier"),
+            Way::Command(program) => {
+                let running = self.on_a_thread(timeout, move || command::start(&program, &shared)).await?;
+                return running.finish(&dossier, timeout).await.map(|()| true);
+            }
+            Way::Folder(folder) => {
+                let receipt = Receipt::new(feed, &dossier);
+                return self.on_a_thread(timeout, move || receipt.write(&folder, &shared)).await.map(|()| true);
+            }
+            Way::Sql(statements) => {
+                return self.run_sql(setup, statements, shared, taker.clone(), timeout).await.map(|()| true);
+            }
+        };
+        if route.way.attaches_rejects() {
+            let attach = move || {
+                letter.attach_rejects(&shared);
+                Ok(letter)
+            };
+            letter = self.on_a_thread(timeout, attach).await?;
+        }
+        account.send(config, letter, timeout).await.map(|()| true)
+    }
+
+    /// The statements commit together with the mark that the alert was sent.
+    async fn run_sql(
+        &mut self,
+        setup: &Setup,
+        statements: Vec<String>,
+        dossier: Arc<Dossier>,
+        taker: Option<String>,
+        timeout: Duration,
+    ) -> Result<()> {
+        let (thread, pool) = (self.take_thread()?, self.pool.get_or_insert_with(|| setup.pool.beside()));
+        let work = in_session(pool, &setup.config, timeout, move |ledger, session| {
+            let _thread = thread;
+            dossier.execute(&statements, session)?;
+            match taker {
+                Some(taker) => ledger.settle_alerts(session, &taker, true),
+                None => session.commit(),
+            }
+        });
+        // Whoever the database blames, the alert waits until that is mended.
+        within(timeout, "the database", work).await.map_err(|fault| Fault::passing(fault.message))
+    }
+
+    /// Closes its session, if it has one.
+    pub fn rest(&mut self) {
+        self.pool = None;
+    }
+
+    fn take_thread(&self) -> Result<OwnedMutexGuard<()>> {
+        self.thread.clone().try_lock_owned().map_err(|_| Fault::passing("the last try has still not ended"))
+    }
+
+    async fn on_a_thread<T: Send + 'static>(
+        &self,
+        timeout: Duration,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let thread = self.take_thread()?;
+        let work = move || {
+            let _thread = thread;
+            work()
+        };
+        within(timeout, "the file system", blocking(work)).await
+    }
+}

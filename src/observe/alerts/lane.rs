@@ -1,0 +1,92 @@
+//! What an outlet's sender is woken by, and the alerts that wait for it in memory.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::Notify;
+
+use super::courier::Courier;
+use super::locked;
+use crate::config::Route;
+use crate::ledger::Bundle;
+use crate::model::Alert;
+
+#[derive(Default)]
+pub struct Lane {
+    /// There may be something to send that no round has looked for yet.
+    is_wanted: AtomicBool,
+    bell: Notify,
+    /// Rung when this process has raised an alert for it.
+    pub news_bell: Notify,
+    in_memory: Mutex<Bundle>,
+    /// Rung when `in_memory` gets something, which must not queue behind a call to the database.
+    pub memory_bell: Notify,
+    pub courier: tokio::sync::Mutex<Courier>,
+}
+
+/// Memory is bounded by keeping only the latest alerts: a page of them, or else one for each topic.
+fn trim(bundle: &mut Bundle, route: &Route) {
+    if route.has_incidents() {
+        let Some((latest, earlier)) = bundle.alerts.split_last() else { return };
+        if let Some(outdated) = earlier.iter().position(|alert| alert.topic_name() == latest.topic_name()) {
+            bundle.alerts.remove(outdated);
+            bundle.count -= 1;
+        }
+    } else {
+        bundle.alerts.drain(..bundle.alerts.len().saturating_sub(Bundle::MOST_LISTED));
+    }
+}
+
+impl Lane {
+    pub fn want(&self) {
+        self.is_wanted.store(true, Ordering::SeqCst);
+        self.bell.notify_one();
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.is_wanted.load(Ordering::SeqCst)
+    }
+
+    pub async fn until_wanted(&self) {
+        while !self.is_wanted() {
+            self.bell.notified().await;
+        }
+    }
+
+    pub fn begin_round(&self) {
+        self.is_wanted.store(false, Ordering::SeqCst);
+    }
+
+    pub fn keep(&self, alert: &Alert, route: &Route) {
+        let mut bundle = locked(&self.in_memory);
+        bundle.alerts.push(alert.clone());
+        bundle.count += 1;
+        trim(&mut bundle, route);
+    }
+
+    /// One message's worth.
+    pub fn take_from_memory(&self, route: &Route) -> Option<Bundle> {
+        let mut kept = locked(&self.in_memory);
+        if route.sends_one_by_one() && !kept.alerts.is_empty() {
+            let alerts = vec![kept.alerts.remove(0)];
+            kept.count = kept.alerts.len() as u64;
+            return Some(Bundle { alerts, count: 1 });
+        }
+        Some(std::mem::take(&mut *kept)).filter(|bundle| bundle.count > 0)
+    }
+
+    pub fn put_back(&self, mut bundle: Bundle, route: &Route) {
+        let mut newer = locked(&self.in_memory);
+        bundle.alerts.append(&mut newer.alerts);
+        bundle.count += newer.count;
+        trim(&mut bundle, route);
+        *newer = bundle;
+    }
+
+    pub async fn until_memory_calls(&self) {
+        self.memory_bell.notified().await;
+        while locked(&self.in_memory).count == 0 {
+            self.memory_bell.notified().await;
+        }
+    }
+}

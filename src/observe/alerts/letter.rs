@@ -1,0 +1,110 @@
+//! A mail's recipients, words and attachments.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use lettre::Message;
+use lettre::message::header::{ContentTransferEncoding, ContentType, HeaderName, HeaderValue};
+use lettre::message::{Attachment, Body, Mailbox, MultiPart, SinglePart};
+
+use super::dossier::Dossier;
+use super::message;
+use super::receipt::Receipt;
+use crate::inbox::safe_name;
+use crate::ledger::Bundle;
+use crate::model::{AlertKind, Fault, Result};
+
+/// Most servers take 10 MB, and the encoding adds a third.
+const MOST_ATTACHED: u64 = 5 << 20;
+const MOST_ATTACHMENTS: usize = 20;
+
+pub struct Letter {
+    to: Vec<Mailbox>,
+    /// A repeat has the same.
+    id: String,
+    subject: String,
+    text: String,
+    attachments: Vec<SinglePart>,
+    pub is_test: bool,
+    /// Nobody here can mend a sender's address, so a lasting refusal of it is final.
+    pub is_to_sender: bool,
+}
+
+impl Letter {
+    pub fn of_alerts(to: &[Mailbox], bundle: &Bundle) -> Self {
+        let ids = String::from_iter(bundle.alerts.iter().map(|alert| alert.id()));
+        let recipients = String::from_iter(to.iter().map(ToString::to_string));
+        Self {
+            to: to.to_vec(),
+            id: blake3::hash(format!("{ids} {} {recipients}", bundle.count).as_bytes()).to_hex()[..32].into(),
+            subject: message::subject(bundle),
+            text: message::text(bundle, Bundle::MOST_LISTED),
+            attachments: Vec::new(),
+            is_test: bundle.alerts.iter().any(|alert| alert.kind == AlertKind::Test),
+            is_to_sender: false,
+        }
+    }
+
+    /// The alert's detail is the sender's address.
+    pub fn of_receipt(receipt: &Receipt, dossier: &Dossier) -> Result<Self> {
+        let address =
+            dossier.alert.detail.parse().map_err(|_| Fault::delivery("the sender's address cannot be mailed"))?;
+        Ok(Self {
+            to: vec![Mailbox::new(None, address)],
+            id: dossier.alert.id(),
+            subject: receipt.subject(),
+            text: receipt.text(),
+            attachments: Vec::new(),
+            is_test: false,
+            is_to_sender: true,
+        })
+    }
+
+    /// Attaches the members' bad files whole, and names those that are gone or do not fit.
+    pub fn attach_rejects(&mut self, dossier: &Dossier) {
+        let (Some(report), Some(folder)) = (&dossier.report, &dossier.alert.folder) else { return };
+        let (mut room, mut left_out) = (MOST_ATTACHED, Vec::new());
+        for member in report.members.iter().filter(|member| member.counts.rejected > 0) {
+            let (name, mut bytes) = (format!("{}.bad", member.report_name), Vec::new());
+            let is_whole = !name.contains('/')
+                && self.attachments.len() < MOST_ATTACHMENTS
+                && File::open(Path::new(folder).join(&name)).is_ok_and(|file| {
+                    file.metadata().is_ok_and(|metadata| metadata.len() <= room)
+                        && file.take(room).read_to_end(&mut bytes).is_ok()
+                });
+            let length = bytes.len() as u64;
+            // Any other encoding would change the ends of its lines.
+            match Body::new_with_encoding(bytes, ContentTransferEncoding::Base64) {
+                Ok(body) if is_whole => {
+                    let kind = ContentType::parse("application/octet-stream").expect("a valid type");
+                    self.attachments.push(Attachment::new(safe_name(&name)).body(body, kind));
+                    room -= length;
+                }
+                _ => left_out.push(message::plain(&member.name)),
+            }
+        }
+        if !left_out.is_empty() {
+            let names = left_out.join(", ");
+            self.text +=
+                &format!("\nThe rejected records of {names:.500} are too large to attach, or are no longer kept.\n");
+        }
+    }
+
+    pub fn message(self, from: Mailbox) -> Result<Message> {
+        let message = Message::builder()
+            .message_id(Some(format!("<{}@{}>", self.id, from.email.domain())))
+            .from(from)
+            .subject(self.subject)
+            // RFC 3834: no holiday notice comes back, to a mailbox that may be a feed's source.
+            .raw_header(HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into()));
+        let message = self.to.into_iter().fold(message, |message, recipient| message.to(recipient));
+        let built = if self.attachments.is_empty() {
+            message.header(ContentType::TEXT_PLAIN).body(self.text)
+        } else {
+            let text = MultiPart::mixed().singlepart(SinglePart::plain(self.text));
+            message.multipart(self.attachments.into_iter().fold(text, MultiPart::singlepart))
+        };
+        built.map_err(|error| Fault::setup(error.to_string()))
+    }
+}

@@ -1,0 +1,177 @@
+//! What a partner is told of a delivery. It has none of our paths, and no advice that is meant for our operators.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::dossier::Dossier;
+use super::message::plain;
+use crate::config::{Feed, ReceiptFolder};
+use crate::inbox::safe_name;
+use crate::model::{AlertKind, Counts, Fault, MemberReport, Outcome, RejectCount, Result, WRONG_TOTALS, failpoint};
+
+const MOST_MEMBERS_IN_MAIL: usize = 100;
+
+#[derive(Serialize)]
+pub struct Receipt {
+    id: String,
+    delivery: String,
+    file: String,
+    outcome: Outcome,
+    at: Timestamp,
+    reason: Option<String>,
+    #[serde(flatten)]
+    counts: Option<Counts>,
+    members: Vec<Member>,
+}
+
+#[derive(Serialize)]
+struct Member {
+    name: String,
+    outcome: Outcome,
+    #[serde(flatten)]
+    counts: Counts,
+    rejects: Vec<RejectCount>,
+}
+
+/// Leaves out every word that holds an absolute path or one of the feed's files, and any advice to run a command.
+fn without_our_paths(reason: &str, feed: &Feed) -> String {
+    let ends = [WRONG_TOTALS, "`dropload "].into_iter().filter_map(|start| Some((reason.find(start)?, start)));
+    let mut reason = match ends.min() {
+        Some((at, WRONG_TOTALS)) => format!("{}wrong totals", &reason[..at]),
+        Some((at, _)) => reason[..reason[..at].rfind(['(', ';', ':', '.']).unwrap_or(0)].to_owned(),
+        None => reason.to_owned(),
+    };
+    // Ours may have spaces in them.
+    let folders = [&feed.archive, &feed.error, &feed.inbox].into_iter().flat_map(|folder| folder.ancestors());
+    let mut ours = Vec::from_iter(folders.filter_map(Path::to_str).filter(|path| path.contains(' ')));
+    ours.extend(feed.file.to_str());
+    ours.sort_by_key(|path| std::cmp::Reverse(path.len()));
+    for path in ours {
+        reason = reason.replace(path, "/-");
+    }
+    let is_path = |word: &str| {
+        word.trim_start_matches(|next: char| "([`'\"".contains(next)).starts_with('/') && word.len() > 1
+            || ["://", "/-", "../", "=/", ":/"].iter().any(|sign| word.contains(sign))
+    };
+    Vec::from_iter(reason.split_whitespace().map(|word| if is_path(word) { "(a path)" } else { word })).join(" ")
+}
+
+impl Receipt {
+    pub fn new(feed: &Feed, dossier: &Dossier) -> Self {
+        let outcome = match dossier.alert.kind {
+            AlertKind::Failed => Outcome::Failed,
+            AlertKind::Held => Outcome::Held,
+            _ => Outcome::Loaded,
+        };
+        // The receipt is for the verdict that raised it, whatever has become of the rows since.
+        let as_it_was = |now| if matches!(now, Outcome::Replaced | Outcome::Undone) { Outcome::Loaded } else { now };
+        let report = dossier.report.as_ref().filter(|report| as_it_was(report.outcome) == outcome);
+        let member = |member: &MemberReport| Member {
+            name: member.name.clone(),
+            outcome: as_it_was(member.outcome),
+            counts: member.counts,
+            rejects: (member.rejects.iter().cloned())
+                .map(|reject| RejectCount { cause: without_our_paths(&reject.cause, feed), ..reject })
+                .collect(),
+        };
+        Self {
+            id: dossier.alert.id(),
+            delivery: dossier.value("delivery").to_owned(),
+            file: dossier.value("file").to_owned(),
+            outcome,
+            at: dossier.alert.at,
+            reason: match report {
+                None => Some("it has been tried again since, so these details are no longer known".into()),
+                // The reason for a hold names other deliveries, which may be other senders'.
+                Some(_) if outcome == Outcome::Held => Some("it waits for a person to decide on it".into()),
+                Some(report) => report.reason.as_ref().map(|reason| without_our_paths(reason, feed)),
+            },
+            counts: report.map(|report| report.counts),
+            members: report.iter().flat_map(|report| &report.members).map(member).collect(),
+        }
+    }
+
+    pub fn subject(&self) -> String {
+        let what = match self.outcome {
+            Outcome::Failed => "was refused",
+            Outcome::Held => "is held",
+            _ if self.counts.is_some_and(|counts| counts.rejected > 0) => "was loaded, except for some records",
+            _ => "was loaded",
+        };
+        plain(&format!("Your delivery {what}: {:.100}", self.members.first().map_or(&self.file, |member| &member.name)))
+    }
+
+    pub fn text(&self) -> String {
+        let mut lines = vec![self.subject(), String::new()];
+        lines.extend(self.reason.iter().map(|reason| format!("Reason: {reason}")));
+        for Member { name, outcome, counts, rejects } in self.members.iter().take(MOST_MEMBERS_IN_MAIL) {
+            let Counts { loaded, rejected, discarded, .. } = counts;
+            lines.push(format!(
+                "{name}: {outcome}. Records: {loaded} loaded, {rejected} rejected, {discarded} discarded."
+            ));
+            lines.extend(rejects.iter().map(|RejectCount { column, cause, count, first_record }| {
+                let column = column.as_ref().map_or(String::new(), |column| format!("column {column}: "));
+                format!("  {column}{cause} ({count}, first at record {first_record})")
+            }));
+        }
+        let more = self.members.len().saturating_sub(MOST_MEMBERS_IN_MAIL);
+        lines.extend((more > 0).then(|| format!("And {more} more files.")));
+        let time = self.at.strftime("Time: %Y-%m-%d %H:%M:%S UTC").to_string();
+        lines.extend([String::new(), format!("Delivery: {}", self.delivery), time, format!("Id: {}", self.id)]);
+        String::from_iter(lines.iter().map(|line| plain(line) + "\n"))
+    }
+
+    /// A repeat has the same name, and takes the place of the first.
+    pub fn write(&self, folder: &ReceiptFolder, dossier: &Dossier) -> Result<()> {
+        let names = Vec::from_iter(folder.path.placeholders().map(|name| (name, safe_name(dossier.value(name)))));
+        let value_of =
+            |wanted: &str| names.iter().find(|(name, _)| *name == wanted).map_or("", |(_, text)| text.as_str());
+        let folder = folder.base.join(folder.path.render(value_of));
+        let file = safe_name(self.file.rsplit('/').next().unwrap_or_default());
+        let path = folder.join(format!("{file}.{}.{}.json", self.delivery, self.outcome));
+        self.write_whole(&folder, &path)
+            .map_err(|error| Fault::passing(format!("cannot write a receipt in {}: {error}", folder.display())))
+    }
+
+    fn write_whole(&self, folder: &Path, path: &Path) -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        // A repeat clears away the draft that a crash left. A new file is made, so no link in the folder is followed.
+        let draft = folder.join(format!(".receipt-{}.part", self.id));
+        _ = fs::remove_file(&draft);
+        let mut file = File::create_new(&draft)?;
+        file.write_all(&[&serde_json::to_vec_pretty(self)?[..], b"\n"].concat())?;
+        file.sync_data()?;
+        failpoint("receipt_drafted", &self.file);
+        if fs::symlink_metadata(&draft)?.ino() != file.metadata()?.ino() {
+            return Err(io::Error::other("another replica is writing it"));
+        }
+        fs::rename(&draft, path)?;
+        File::open(folder)?.sync_all()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn a_reason_keeps_what_the_sender_can_use() {
+        let text = "[database]\nurl = 'sqlite:x'\n[feeds.f]\ninbox = '/srv/our files/in'\nload = [{ table = 'T' }]";
+        let feed = Config::parse(text, "team/d.toml".as_ref()).unwrap().feeds.remove(0);
+        for (reason, told) in [
+            ("in/a.csv: record 2: not a date as DD/MM/YYYY", "in/a.csv: record 2: not a date as DD/MM/YYYY"),
+            ("cannot read /srv/our files/in/a.zip: denied", "cannot read (a path) denied"),
+            ("team/d.toml, line 5: no key in `/etc/key`", "(a path) line 5: no key in (a path)"),
+            ("a.csv: wrong totals: 12 is not 13", "a.csv: wrong totals"),
+            ("it is too large (if that is meant, run `dropload retry 1`)", "it is too large"),
+        ] {
+            assert_eq!(without_our_paths(reason, &feed), told);
+        }
+    }
+}
