@@ -1,13 +1,168 @@
 //! `dropload compare`.
 
+use std::path::{Path, PathBuf};
+
 use clap::Args;
 
-use super::Status;
-use crate::model::{Fault, Result};
+use super::text::{counted, printable};
+use super::{Reporting, Status, print_json};
+use crate::db::Connector;
+use crate::model::{Fault, Name, Result, TableName};
+use crate::operate::compare::{Change, Comparison, Difference, Options, Record, TableComparison, compare_files};
+
+/// A longer value is cut to this many characters. JSON has it whole.
+const SHOWN_LENGTH: usize = 80;
 
 #[derive(Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    #[command(flatten)]
+    reporting: Reporting,
+    /// Files that have been loaded, or folders of them
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The feed whose layout reads the files, if there are several
+    #[arg(long, value_name = "NAME")]
+    feed: Option<String>,
+    /// Only this one of the feed's tables
+    #[arg(long, value_name = "TABLE")]
+    table: Option<TableName>,
+    /// The rows that the files were loaded as, in SQL. By default those with the files' names, or else all
+    #[arg(long = "where", value_name = "CONDITION")]
+    condition: Option<String>,
+    /// Leave out a column, such as one that a trigger sets
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    ignore: Vec<String>,
+    /// The tables also have rows from elsewhere, so an extra row is no difference
+    #[arg(long)]
+    shared_tables: bool,
+    /// How many differences of each kind to list for a table. All are counted
+    #[arg(long, value_name = "COUNT", default_value_t = 100)]
+    limit: usize,
+}
 
-pub fn main(_: &Arguments) -> Result<Status> {
-    Err(Fault::setup("this command is not available"))
+pub fn main(arguments: &Arguments) -> Result<Status> {
+    let config = arguments.reporting.config.load()?;
+    let mut feeds = config.feeds_named(arguments.feed.as_deref())?;
+    if feeds.len() > 1 {
+        let name = |file: &PathBuf| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        feeds.retain(|feed| arguments.files.iter().all(|file| feed.pattern.matches(&name(file))));
+    }
+    let [feed] = feeds[..] else { return Err(Fault::setup("say which feed the files belong to, with --feed")) };
+    let options = Options {
+        table: arguments.table.clone(),
+        condition: arguments.condition.clone(),
+        ignored: arguments.ignore.iter().map(|name| Name::typed(name)).collect(),
+        most_listed: arguments.limit,
+    };
+    let mut session = Connector::new(&config.database, None)?.connect()?;
+    session.set_action("compare");
+    let mut found = compare_files(feed, &config.database, &arguments.files, &options, &mut session)?;
+    if arguments.shared_tables {
+        found.tables.iter_mut().for_each(TableComparison::allow_other_rows);
+    }
+    if arguments.reporting.json {
+        let Comparison { members, tables, notes } = &found;
+        print_json(&serde_json::json!({
+            "feed": feed.name, "differences": found.difference_count(), "members": members, "tables": tables, "notes": notes,
+        }));
+    } else {
+        print(&found);
+    }
+    Ok(if found.difference_count() == 0 { Status::Success } else { Status::Failure })
+}
+
+fn line(label: &str, text: &str) {
+    say!("{label:8} {}", printable(text));
+}
+
+fn print(found: &Comparison) {
+    found.notes.iter().for_each(|note| line("note", note));
+    for member in found.members.iter().filter(|member| member.rejected > 0) {
+        let (rejected, first) = (counted(member.rejected, "record"), member.first_rejects.join("; "));
+        line(
+            "note",
+            &format!("{}: {rejected} rejected, with no row expected: {first}", named(&member.file, &member.member)),
+        );
+    }
+    found.tables.iter().for_each(print_table);
+    let [read, rejected, discarded] = found.members.iter().fold([0; 3], |[read, rejected, discarded], member| {
+        [read + member.read, rejected + member.rejected, discarded + member.discarded]
+    });
+    let verdict = match found.difference_count() {
+        0 => "files and tables agree".to_owned(),
+        count => counted(count, "difference"),
+    };
+    say!("Records: {read} read, {rejected} rejected, {discarded} discarded. Result: {verdict}.");
+}
+
+/// `verify --values` prints these too.
+pub(super) fn print_table(found: &TableComparison) {
+    let TableComparison { table, scope, rows_in_files, rows_in_table, equal, different, missing, extra, .. } = found;
+    let others = if found.others > 0 { format!(", and {} from elsewhere", found.others) } else { String::new() };
+    line(
+        "table",
+        &format!(
+            "{table}: {} in the files, {rows_in_table} {scope}: {equal} equal, {different} different, {missing} missing, \
+             {extra} extra{others}",
+            counted(*rows_in_files, "row")
+        ),
+    );
+    let left_out = Vec::from_iter(found.left_out.iter().map(|(column, why)| format!("{column} ({why})")));
+    if !left_out.is_empty() {
+        line("note", &format!("{table}: left out: {}", left_out.join(", ")));
+    }
+    for difference in &found.differences {
+        match difference {
+            Difference::Different { record, columns } => {
+                for change in columns {
+                    line("DIFFERS", &format!("{}, column {}: {}", place(record), change.column, both(change)));
+                }
+            }
+            Difference::Missing { record, row } => line("MISSING", &format!("{}: {}", place(record), values(row))),
+            Difference::Extra { row } => line("EXTRA", &values(row)),
+        }
+    }
+    let unlisted = found.difference_count().saturating_sub(found.differences.len() as u64);
+    if unlisted > 0 {
+        let by_column = found.different_by_column.iter().map(|(column, count)| format!("; {count} differ in {column}"));
+        line("note", &format!("{table}: {unlisted} more not listed{}", String::from_iter(by_column)));
+    }
+    if !found.is_paired_in_full {
+        line(
+            "note",
+            &format!("{table}: there are too many to pair, so a different row may count as missing and extra"),
+        );
+    }
+}
+
+fn named(file: &str, member: &str) -> String {
+    if Path::new(file).ends_with(member) { file.to_owned() } else { format!("{file}, {member}") }
+}
+
+fn place(Record { delivery, file, member, record, line }: &Record) -> String {
+    let line = if line == record { String::new() } else { format!(" (line {line})") };
+    let source = delivery.as_ref().map_or_else(|| named(file, member), |id| format!("delivery {id}: {member}"));
+    format!("{source}, record {record}{line}")
+}
+
+/// The value in quotes, from its character `start` on.
+fn shown(value: Option<&str>, start: usize) -> String {
+    let Some(value) = value else { return "NULL".into() };
+    let mut rest = value.chars().skip(start);
+    let part = String::from_iter(rest.by_ref().take(SHOWN_LENGTH));
+    let [before, after] = [start > 0, rest.next().is_some()].map(|is_cut| if is_cut { "..." } else { "" });
+    format!("{before}'{part}'{after}")
+}
+
+/// Long values are shown from just before the first character that differs.
+fn both(change: &Change) -> String {
+    let [in_file, in_table] = [&change.in_file, &change.in_table].map(Option::as_deref);
+    let pairs = in_file.unwrap_or_default().chars().zip(in_table.unwrap_or_default().chars());
+    let common = pairs.take_while(|(one, other)| one == other).count();
+    let start = if common < SHOWN_LENGTH { 0 } else { common - SHOWN_LENGTH / 4 };
+    format!("the file has {}, the table {}", shown(in_file, start), shown(in_table, start))
+}
+
+fn values(row: &[(Name, Option<String>)]) -> String {
+    Vec::from_iter(row.iter().map(|(column, value)| format!("{column} = {}", shown(value.as_deref(), 0)))).join(", ")
 }

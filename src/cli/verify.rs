@@ -20,12 +20,20 @@ pub struct Arguments {
     /// The tables also have rows that dropload did not load
     #[arg(long)]
     shared_tables: bool,
+    /// Also compare each filed record with its rows, value by value
+    #[arg(long, conflicts_with = "quick")]
+    values: bool,
 }
 
 pub fn main(arguments: &Arguments) -> Result<Status> {
     let config = arguments.reporting.config.load()?;
     let feeds = config.feeds_named(arguments.feed.as_deref())?;
-    let scope = Scope { feeds, reads_files: !arguments.quick, allows_other_rows: arguments.shared_tables };
+    let scope = Scope {
+        feeds,
+        reads_files: !arguments.quick,
+        allows_other_rows: arguments.shared_tables,
+        compares_values: arguments.values,
+    };
     let found = super::with_books(&config, |books| books.verify(&scope))?;
     if arguments.reporting.json {
         print_json(&found);
@@ -36,9 +44,10 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
                 say!("{label:8} {delivery}{}", printable(&finding.message));
             }
         }
-        let verdict = match found.differences.len() {
+        found.values.iter().for_each(super::compare::print_table);
+        let verdict = match found.difference_count() {
             0 => "archive, ledger and tables agree".to_owned(),
-            count => counted(count as u64, "difference"),
+            count => counted(count, "difference"),
         };
         say!(
             "Deliveries: {}. Tables: {}, with {}. Result: {verdict}.",
@@ -47,5 +56,5 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
             counted(found.rows, "row")
         );
     }
-    Ok(if found.differences.is_empty() { Status::Success } else { Status::Failure })
+    Ok(if found.difference_count() == 0 { Status::Success } else { Status::Failure })
 }

@@ -5,6 +5,7 @@ mod codes;
 mod connector;
 mod descriptor;
 mod dictionary;
+mod evaluation;
 mod expression;
 mod failover;
 mod foreign_keys;
@@ -53,7 +54,17 @@ trait Driver: Send {
     /// Runs the statement once for each row, and gives the number of rows it affected.
     fn execute(&mut self, sql: &str, kinds: &[Kind], rows: Rows) -> Result<u64>;
 
-    fn query(&mut self, sql: &str, kinds: &[Kind], binds: Rows) -> Result<Vec<Row>>;
+    fn query(&mut self, sql: &str, kinds: &[Kind], binds: Rows) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.scan(sql, kinds, binds, 100, &mut |row| rows.push(row)).map(|()| rows)
+    }
+
+    /// Hands over each row of a query as it arrives. `batch` is how many to fetch at once.
+    fn scan(&mut self, sql: &str, kinds: &[Kind], binds: Rows, batch: u32, each: &mut dyn FnMut(Row)) -> Result<()>;
+
+    fn evaluate(&mut self, insert: &Insert, rows: Rows) -> Result<Vec<Result<Row>>> {
+        evaluation::evaluate(self, insert, rows)
+    }
 
     fn commit(&mut self) -> Result<()>;
 

@@ -109,12 +109,13 @@ impl Driver for Oci {
         self.run(sql, kinds, rows).map_err(fault)
     }
 
-    fn query(&mut self, sql: &str, kinds: &[Kind], binds: Rows) -> Result<Vec<Row>> {
+    fn scan(&mut self, sql: &str, kinds: &[Kind], binds: Rows, batch: u32, each: &mut dyn FnMut(Row)) -> Result<()> {
         let rows = |binds: &[&dyn ToSql]| {
-            self.0
-                .query(sql, binds)?
-                .map(|row| row?.sql_values().iter().map(text_of).collect())
-                .collect::<oracle::Result<_>>()
+            let mut statement = self.0.statement(sql).fetch_array_size(batch).build()?;
+            for row in statement.query(binds)? {
+                each(row?.sql_values().iter().map(text_of).collect::<oracle::Result<_>>()?);
+            }
+            Ok(())
         };
         self.with_binds(kinds, binds, rows).map_err(fault)
     }

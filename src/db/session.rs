@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::repertoire::Repertoire;
-use super::{Capabilities, Driver, LOCKED, Pulse, Row, dictionary, inserts};
+use super::{Capabilities, Driver, LOCKED, Pulse, Row, dictionary, evaluation, inserts};
 use crate::model::Change;
 use crate::model::sql::first_word;
-use crate::model::{Blame, DateTime, Fault, Insert, Kind, Name, Result, Rows, Span, Table, TableName, failpoint};
+use crate::model::{
+    Blame, Column, ColumnType, DateTime, Fault, Insert, Kind, Name, Result, Rows, Span, Table, TableName, failpoint,
+};
 
 /// A bind value.
 #[derive(Debug, Clone)]
@@ -167,6 +169,28 @@ impl Session {
 
     pub fn query(&mut self, sql: &str, params: &[Param]) -> Result<Vec<Row>> {
         self.with_binds(&[params], |driver, kinds, binds| driver.query(sql, kinds, binds))
+    }
+
+    /// A query whose rows may be too many to hold, so they are fetched `batch` at a time.
+    /// It selects each user's column as [`value_sql`](Self::value_sql) says.
+    pub fn scan(&mut self, sql: &str, params: &[Param], batch: u32, each: &mut dyn FnMut(Row)) -> Result<()> {
+        self.with_binds(&[params], |driver, kinds, binds| driver.scan(sql, kinds, binds, batch, each))
+    }
+
+    /// What to select for a column's value. Oracle gives a time with a zone in UTC.
+    pub fn value_sql(&self, column: &Column) -> String {
+        match column.data_type {
+            ColumnType::Bytes { .. } if self.is_sqlite => format!("LOWER(HEX({}))", column.name.quoted()),
+            _ if self.is_sqlite => column.name.quoted(),
+            ColumnType::TimestampWithZone => evaluation::converted(column, &column.name.to_string()),
+            _ => column.name.to_string(),
+        }
+    }
+
+    /// For each row, the values that the insert would store, or the error that its SQL raises. Nothing is written.
+    /// The columns hold text, numbers or times, and their values come as [`scan`](Self::scan) would give them.
+    pub fn evaluate(&mut self, insert: &Insert, rows: Rows) -> Result<Vec<Result<Row>>> {
+        self.call(|driver| driver.evaluate(insert, rows))
     }
 
     /// The first `count` rows of a query.

@@ -106,6 +106,9 @@ fn timestamp(time: DateTime) -> OracleTimestamp {
 
 fn text_of(row: &oracledb::Row, column: usize) -> Result<String, oracledb::Error> {
     let db_type = row.columns()[column].db_type();
+    if [oracledb::DB_TYPE_RAW, oracledb::DB_TYPE_LONG_RAW, oracledb::DB_TYPE_BLOB].contains(&db_type) {
+        return Ok(row.get::<Option<Vec<u8>>>(column)?.map(hex::encode).unwrap_or_default());
+    }
     if db_type != oracledb::DB_TYPE_TIMESTAMP && db_type != oracledb::DB_TYPE_DATE {
         return Ok(row.get::<Option<String>>(column)?.unwrap_or_default());
     }
@@ -139,6 +142,17 @@ impl Driver for Thin {
             let statement = uncached.prefetch_rows(PREFETCH_ROWS).fetch_array_size(PREFETCH_ROWS).build()?;
             let texts = |row: oracledb::Row| (0..row.columns().len()).map(|column| text_of(&row, column)).collect();
             statement.query(table[0])?.map(|row| texts(row?)).collect()
+        })
+    }
+
+    fn scan(&mut self, sql: &str, kinds: &[Kind], binds: Rows, batch: u32, each: &mut dyn FnMut(Row)) -> Result<()> {
+        with_values(kinds, binds, |table| {
+            let statement = self.0.statement(sql)?.exclude_from_cache().fetch_array_size(batch).build()?;
+            for row in statement.query(table[0])? {
+                let row = row?;
+                each((0..row.columns().len()).map(|column| text_of(&row, column)).collect::<Result<_, _>>()?);
+            }
+            Ok(())
         })
     }
 

@@ -31,10 +31,12 @@ pub struct Preview<'a> {
     pub session: &'a mut Session,
 }
 
-fn objection(column: &InsertColumn, value: &str) -> Option<&'static str> {
+pub fn objection(column: &InsertColumn, value: &str) -> Option<&'static str> {
     match column.column.data_type {
         _ if value.is_empty() && !column.column.nullable => Some("ORA-01400: cannot insert NULL"),
-        ColumnType::Text { length, in_chars: false, .. } if value.len() > length => {
+        ColumnType::Text { length, in_chars, .. }
+            if value.len() > length && (!in_chars || value.chars().count() > length) =>
+        {
             Some("ORA-12899: value too large for column")
         }
         _ => None,

@@ -1,13 +1,128 @@
-//! `dropload import`.
+//! `dropload import`: control and parameter files to feeds. It leaves every file as it is.
+
+mod draft;
+mod jobs;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::Status;
-use crate::model::{Fault, Result};
+use super::text::{counted, printable};
+use super::{Status, print_json};
+use crate::config::{Config, Database};
+use crate::db::{Connector, Session};
+use crate::inbox;
+use crate::load::FeedPlan;
+use crate::model::{Blame, Fault, Locale, Result};
+use draft::Draft;
+
+/// A configuration needs a database and a feed. Each of these stands in while only the other is being read.
+const ANY_DATABASE: &str = "[database]\nurl = 'sqlite:none'\n";
+const ANY_FEED: &str = "\n[feeds.none]\ninbox = 'none'\n[[feeds.none.load]]\ntable = 'NONE'\n";
 
 #[derive(Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// Control files, parameter files (.par), or folders to search for both
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// Give each feed the inbox FOLDER/NAME, in place of the folder that its data file was in
+    #[arg(long, value_name = "FOLDER")]
+    inboxes: Option<PathBuf>,
+    /// Also prove each feed against the tables in this configuration's database
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
 
-pub fn main(_: &Arguments) -> Result<Status> {
-    Err(Fault::setup("this command is not available"))
+pub fn main(arguments: &Arguments) -> Result<Status> {
+    let (database, mut names) = match &arguments.config {
+        Some(path) => existing(path).map(|(database, names)| (Some(database), names))?,
+        None => (None, HashSet::new()),
+    };
+    let locale = match &database {
+        Some(database) => database.locale(),
+        None => Locale::from_nls_lang(&std::env::var("NLS_LANG").unwrap_or_default()),
+    };
+    let charset = locale.map_err(Fault::setup)?.charset;
+    let inboxes = arguments.inboxes.as_ref().map(std::path::absolute).transpose()?;
+    let jobs = jobs::find(&arguments.paths)?;
+    let mut proving = match &database {
+        Some(database) => Some((database, Connector::new(database, None)?.connect()?)),
+        None => None,
+    };
+
+    let mut drafts = Vec::<Draft>::new();
+    for job in jobs {
+        let name = draft::unused_name(job.path(), &mut names);
+        let mut draft = Draft::of(&job, name, inboxes.as_deref(), &charset);
+        if draft.needs.is_empty() {
+            match prove(&draft, proving.as_mut().map(|(database, session)| (*database, session))) {
+                Err(fault) if fault.blame == Blame::Passing => return Err(fault),
+                proved => draft.needs.extend(proved.err().map(|fault| fault.message)),
+            }
+        }
+        if draft.needs.is_empty() {
+            let mut ready = drafts.iter().filter(|other| other.needs.is_empty());
+            draft.needs.extend(ready.find_map(|other| draft.clash_with(other)));
+        }
+        drafts.push(draft);
+    }
+
+    if arguments.json {
+        let feed = |draft: &Draft| {
+            serde_json::json!({
+                "name": draft.name, "from": draft.from.to_string_lossy(), "ready": draft.needs.is_empty(),
+                "needs": draft.needs, "notes": draft.notes, "toml": draft.toml(),
+            })
+        };
+        print_json(&serde_json::json!({ "feeds": Vec::from_iter(drafts.iter().map(feed)) }));
+    } else {
+        drafts.iter().for_each(|draft| say!("{}", draft.toml()));
+        summarise(&drafts, proving.is_some());
+    }
+    Ok(Status::Success)
+}
+
+/// The database and the names of the feeds in a configuration, which may have no feed yet.
+fn existing(path: &Path) -> Result<(Database, HashSet<String>)> {
+    match Config::load(path) {
+        Ok(config) => Ok((config.database.clone(), config.feed_names().map(String::from).collect())),
+        Err(fault) => {
+            let text = std::fs::read_to_string(path).map_err(|_| fault.clone())?;
+            Ok((Config::parse(&(text + ANY_FEED), path).map_err(|_| fault)?.database, HashSet::new()))
+        }
+    }
+}
+
+/// Asks what `check` would. The tables are proved only where there is a database.
+fn prove(draft: &Draft, database: Option<(&Database, &mut Session)>) -> Result<()> {
+    let config = Config::parse(&format!("{ANY_DATABASE}{}", draft.toml()), Path::new("the feed"))?;
+    let feed = config.feed(&draft.name)?;
+    let without_place = |fault: Fault| {
+        let message = fault.message.strip_prefix(&format!("{}: ", feed.rules[0].place)).map(String::from);
+        Fault { message: message.unwrap_or(fault.message.clone()), ..fault }
+    };
+    inbox::prove(feed).map_err(|fault| Fault::setup(fault.message))?;
+    let Some((database, session)) = database else { return Ok(()) };
+    FeedPlan::new(feed, database).and_then(|plan| plan.prove(session)).map(drop).map_err(without_place)
+}
+
+fn summarise(drafts: &[Draft], has_database: bool) {
+    for draft in drafts {
+        let label = if draft.needs.is_empty() { "ready" } else { "NEEDS" };
+        eprintln!("{label:6} {} ({})", draft.name, printable(&draft.from.to_string_lossy()));
+        draft.needs.iter().for_each(|need| eprintln!("         {}", printable(need)));
+        draft.notes.iter().for_each(|note| eprintln!("         note: {}", printable(note)));
+    }
+    let ready = drafts.iter().filter(|draft| draft.needs.is_empty()).count();
+    let others = match drafts.len() - ready {
+        0 => String::new(),
+        count => format!(", and {count} commented out"),
+    };
+    let tables =
+        if has_database { "" } else { " The tables were not looked at: --config or `dropload check` does that." };
+    eprintln!("{} ready{others}.{tables}", counted(ready as u64, "feed"));
 }

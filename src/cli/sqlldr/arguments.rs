@@ -99,7 +99,7 @@ impl Arguments {
         Ok(())
     }
 
-    fn take_file(&mut self, path: &str) -> Result<()> {
+    pub fn take_file(&mut self, path: &str) -> Result<()> {
         self.parfiles += 1;
         if self.parfiles > MAX_PARFILES {
             return Err(Fault::setup("parameter files name each other in a circle"));

@@ -1,7 +1,7 @@
 //! `dropload sqlldr`: SQL*Loader's command line, files, messages and exit codes.
 //! There is no ledger, and each batch commits as it goes.
 
-mod arguments;
+pub(super) mod arguments;
 mod express;
 mod files;
 mod load;

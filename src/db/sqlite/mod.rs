@@ -163,7 +163,7 @@ impl Driver for Sqlite {
         self.checked(affected)
     }
 
-    fn query(&mut self, sql: &str, kinds: &[Kind], binds: Rows) -> Result<Vec<Row>> {
+    fn scan(&mut self, sql: &str, kinds: &[Kind], binds: Rows, _: u32, each: &mut dyn FnMut(Row)) -> Result<()> {
         let mut statement = self.bound(sql, kinds, binds, 0)?;
         let width = statement.column_count();
         let text_of = |value: ValueRef| {
@@ -176,11 +176,19 @@ impl Driver for Sqlite {
             })
         };
         let mut rows = statement.raw_query();
-        let mut found = Vec::new();
         while let Some(row) = rows.next().map_err(fault)? {
-            found.push((0..width).map(|column| text_of(row.get_ref(column).map_err(fault)?)).collect::<Result<_>>()?);
+            each((0..width).map(|column| text_of(row.get_ref(column).map_err(fault)?)).collect::<Result<_>>()?);
         }
-        Ok(found)
+        Ok(())
+    }
+
+    fn evaluate(&mut self, insert: &Insert, rows: Rows) -> Result<Vec<Result<Row>>> {
+        let prepared = Prepared::new(insert, &self.formats)?;
+        let answer = |row| match prepared.values(rows, row) {
+            Err(fault) if !fault.is_about_a_row() => Err(fault),
+            values => Ok(values),
+        };
+        (0..rows.count).map(answer).collect()
     }
 
     fn commit(&mut self) -> Result<()> {

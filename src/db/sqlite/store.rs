@@ -178,6 +178,19 @@ impl<'a> Prepared<'a> {
         Ok(inserted)
     }
 
+    /// What one row would store, as a query would give it back.
+    pub fn values(&self, rows: Rows, row: usize) -> Result<Vec<String>> {
+        let binds = Vec::from_iter(rows.row(row));
+        let text_of = |stored| match stored {
+            Stored::Null => String::new(),
+            Stored::Text(text) => text.into_owned(),
+            Stored::Integer(number) => number.to_string(),
+            Stored::Real(number) => number.to_string(),
+            Stored::Bytes(digits) => String::from_utf8_lossy(&digits).into_owned(),
+        };
+        self.columns.iter().map(|(column, source)| self.stored(column, source, &binds).map(text_of)).collect()
+    }
+
     fn insert(&self, statement: &mut CachedStatement, rows: Rows, range: Range<usize>) -> Result<u64> {
         let (mut binds, mut number) = (Vec::with_capacity(rows.width), 0);
         for row in range {

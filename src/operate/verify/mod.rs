@@ -2,10 +2,12 @@
 
 mod folders;
 mod tables;
+mod values;
 
 use serde::Serialize;
 
 use super::Books;
+use super::compare::TableComparison;
 use crate::config::Feed;
 use crate::model::{DeliveryId, Result};
 
@@ -15,6 +17,8 @@ pub struct Scope<'a> {
     pub reads_files: bool,
     /// Whether the tables may have rows that dropload did not load.
     pub allows_other_rows: bool,
+    /// Whether to compare each filed record with its rows.
+    pub compares_values: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -32,9 +36,16 @@ pub struct Verification {
     pub differences: Vec<Finding>,
     /// What could not be compared, or is allowed to differ.
     pub notes: Vec<Finding>,
+    /// Each feed's tables, if their values were compared.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<TableComparison>,
 }
 
 impl Verification {
+    pub fn difference_count(&self) -> u64 {
+        self.differences.len() as u64 + self.values.iter().map(TableComparison::difference_count).sum::<u64>()
+    }
+
     fn differ(&mut self, delivery: Option<&DeliveryId>, message: String) {
         self.differences.push(Finding { delivery: delivery.cloned(), message });
     }
@@ -51,6 +62,9 @@ impl Books<'_> {
             self.verify_folders(feed, scope.reads_files, &mut verification)?;
         }
         self.verify_tables(scope, &mut verification)?;
+        for feed in scope.feeds.iter().filter(|_| scope.compares_values) {
+            self.verify_values(feed, scope.allows_other_rows, &mut verification)?;
+        }
         Ok(verification)
     }
 }

@@ -33,10 +33,11 @@ fn expectations(loads: &[Load]) -> BTreeMap<Tests, Expected> {
     expected
 }
 
-/// A feed's own SQL may move its rows on, as after a MERGE.
-fn deletes_from(feed: &Feed, table: &TableName) -> bool {
+/// Whether a statement of the feed's own has the table's name and one of these verbs. It may move rows on, as after a MERGE.
+pub(super) fn changes(feed: &Feed, table: &TableName, verbs: &[&str]) -> bool {
     let statements = feed.before_sql.iter().chain(&feed.after_sql).map(|sql| sql.to_uppercase());
-    statements.into_iter().any(|sql| sql.contains("DELETE") && sql.contains(&table.name.as_str().to_uppercase()))
+    let name = table.name.as_str().to_uppercase();
+    statements.into_iter().any(|sql| verbs.iter().any(|verb| sql.contains(verb)) && sql.contains(&name))
 }
 
 impl Books<'_> {
@@ -49,7 +50,7 @@ impl Books<'_> {
             }
         }
         for table in tables.values() {
-            match self.config.feeds.iter().find(|feed| deletes_from(feed, table)) {
+            match self.config.feeds.iter().find(|feed| changes(feed, table, &["DELETE"])) {
                 Some(feed) => {
                     out.note(None, format!("{table} is not compared: feed {}'s SQL deletes from it", feed.name))
                 }

@@ -1,1 +1,0 @@
-//! The rows that a file would give, for comparing with those in a table.

@@ -1,0 +1,262 @@
+//! One table's comparison, from the files' fingerprints to its differences.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::fingerprints::{self, Claims, Fingerprints, comparable};
+use super::pairing::{Kept, Pairing, Row};
+use super::report::{Change, Difference, Record, TableComparison, Values};
+use super::stored::Selection;
+use crate::db::Session;
+use crate::load::expected_rows::Batch;
+use crate::model::{Fault, Name, Result, Table};
+
+/// What the files put into one table or partition.
+pub struct Expected {
+    pub table: Table,
+    pub selection: Selection,
+    /// The sets of columns that rows are compared in. Clauses, and files with headers, can fill different ones.
+    column_sets: BTreeSet<Vec<usize>>,
+    left_out: BTreeMap<Name, String>,
+    fingerprints: Vec<u64>,
+    /// For each column, the fingerprint of its first value, and whether any other differs.
+    first_values: Vec<Option<u64>>,
+    varies: Vec<bool>,
+}
+
+/// The places in the table of the batch's columns.
+fn places(table: &Table, batch: &Batch) -> Result<Vec<usize>> {
+    let place = |name: &Name| {
+        let place = table.columns.iter().position(|column| column.name == *name);
+        place.ok_or_else(|| Fault::passing(format!("{} has just lost its column {name}", table.name)))
+    };
+    batch.clause.compared.iter().map(|column| place(&column.column.name)).collect()
+}
+
+fn comparable_values<'a>(table: &Table, places: &[usize], values: Vec<Cow<'a, str>>) -> Vec<Cow<'a, str>> {
+    values.into_iter().zip(places).map(|(value, place)| comparable(value, table.columns[*place].data_type)).collect()
+}
+
+impl Expected {
+    pub fn new(table: Table, selection: Selection) -> Self {
+        let width = table.columns.len();
+        Self {
+            table,
+            selection,
+            column_sets: BTreeSet::new(),
+            left_out: BTreeMap::new(),
+            fingerprints: Vec::new(),
+            first_values: vec![None; width],
+            varies: vec![false; width],
+        }
+    }
+
+    pub fn add(&mut self, batch: Batch) -> Result<()> {
+        let places = places(&self.table, &batch)?;
+        if places.is_empty() && !batch.rows.is_empty() {
+            return Err(Fault::setup(format!("no column of {} is left to compare", self.table.name)));
+        }
+        self.left_out.extend(batch.clause.left_out.iter().cloned());
+        self.column_sets.insert(BTreeSet::from_iter(places.clone()).into_iter().collect());
+        for (.., values) in batch.rows {
+            let mut fingerprint = 0u64;
+            for (value, place) in comparable_values(&self.table, &places, values).iter().zip(&places) {
+                let value = fingerprints::of_value(*place, value);
+                self.varies[*place] |= *self.first_values[*place].get_or_insert(value) != value;
+                fingerprint = fingerprint.wrapping_add(value);
+            }
+            self.fingerprints.push(fingerprint);
+        }
+        Ok(())
+    }
+
+    /// Reads the table, and strikes off each row that the files have.
+    pub fn match_stored(mut self, session: &mut Session) -> Result<Matched> {
+        let in_files = self.fingerprints.len() as u64;
+        let fingerprints = Fingerprints::new(std::mem::take(&mut self.fingerprints));
+        let (mut extras, mut extra) = (Kept::default(), 0);
+        let (stored, in_table) = self.each_extra(&fingerprints, session, &mut |row| {
+            extra += 1;
+            extras.add(row);
+        })?;
+        let missing = in_files - (in_table - extra);
+        // The smaller side is held, so that one changed row is paired even beside a million that are not ours.
+        let search = match extra <= missing || missing == 0 {
+            true => Search::Pairing(Pairing::new(std::mem::take(&mut extras.rows), self.varies.clone())),
+            false => Search::Collecting(Kept::default()),
+        };
+        let (seen, unnamed) = (fingerprints.no_claims(), missing);
+        Ok(Matched {
+            expected: self,
+            fingerprints,
+            stored,
+            seen,
+            in_files,
+            in_table,
+            missing,
+            extra,
+            unnamed,
+            extras,
+            search,
+        })
+    }
+
+    fn compared(&self) -> BTreeSet<usize> {
+        self.column_sets.iter().flatten().copied().collect()
+    }
+
+    /// Gives what the table's rows claimed, and their number. `each` gets the means to make each row that claimed nothing.
+    fn each_extra(
+        &self,
+        fingerprints: &Fingerprints,
+        session: &mut Session,
+        each: &mut dyn FnMut(&dyn Fn() -> Row),
+    ) -> Result<(Claims, u64)> {
+        let (compared, mut claims, mut count) = (self.compared(), fingerprints.no_claims(), 0);
+        let (mut sets, mut shares) = (Vec::from_iter(&self.column_sets), vec![0; self.table.columns.len()]);
+        self.selection.read(&self.table, &compared, session, &mut |values| {
+            count += 1;
+            compared.iter().for_each(|column| shares[*column] = fingerprints::of_value(*column, &values[*column]));
+            // A row most likely came by the clause that fills the most of its values, and the fewest of its NULLs.
+            if sets.len() > 1 {
+                sets.sort_by_cached_key(|set| {
+                    (std::cmp::Reverse(set.iter().filter(|column| !values[**column].is_empty()).count()), set.len())
+                });
+            }
+            let fingerprint = |set: &[usize]| set.iter().fold(0u64, |sum, column| sum.wrapping_add(shares[*column]));
+            if sets.iter().all(|set| fingerprints.claim(fingerprint(set), &mut claims).is_none()) {
+                let value = |(column, value): (usize, &String)| compared.contains(&column).then(|| value.clone());
+                each(&|| Row { record: None, values: values.iter().enumerate().map(value).collect() });
+            }
+        })?;
+        Ok((claims, count))
+    }
+}
+
+/// What is done with the missing rows, as a second reading of the files finds them.
+enum Search {
+    /// They are offered to the extra rows.
+    Pairing(Pairing),
+    /// They are fewer than the extra rows, which will be offered to them.
+    Collecting(Kept),
+}
+
+/// A table that has been read, and whose differences have been counted.
+pub struct Matched {
+    expected: Expected,
+    fingerprints: Fingerprints,
+    /// What the table's rows claimed, and what the second reading of the files has.
+    stored: Claims,
+    seen: Claims,
+    in_files: u64,
+    in_table: u64,
+    missing: u64,
+    extra: u64,
+    /// The missing rows that the second reading has yet to find.
+    unnamed: u64,
+    extras: Kept,
+    search: Search,
+}
+
+impl Matched {
+    pub fn has_enough(&self) -> bool {
+        self.unnamed == 0
+            || match &self.search {
+                Search::Pairing(pairing) => pairing.has_enough(),
+                Search::Collecting(kept) => kept.is_full(),
+            }
+    }
+
+    /// Of equal rows that the table has too few of, the last are the missing ones.
+    pub fn name_missing(&mut self, batch: Batch) -> Result<()> {
+        let (table, member) = (&self.expected.table, batch.member);
+        let places = places(table, &batch)?;
+        for (record, line, values) in batch.rows {
+            let values = comparable_values(table, &places, values);
+            let shares = places.iter().zip(&values).map(|(place, value)| fingerprints::of_value(*place, value));
+            let claimed = self.fingerprints.claim(shares.fold(0, u64::wrapping_add), &mut self.seen);
+            if self.unnamed == 0 || claimed.is_some_and(|index| self.stored.has(index)) {
+                continue;
+            }
+            self.unnamed -= 1;
+            let (delivery, file, member) = (member.delivery.clone(), member.file.clone(), member.member.clone());
+            let record = Some(Record { delivery, file, member, record, line });
+            let mut row = Row { record, values: vec![None; table.columns.len()] };
+            places.iter().zip(values).for_each(|(place, value)| row.values[*place] = Some(value.into_owned()));
+            match &mut self.search {
+                Search::Pairing(pairing) => pairing.offer(row),
+                Search::Collecting(kept) => kept.add(|| row),
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists up to `most_listed` differences of each kind.
+    pub fn conclude(self, most_listed: usize, session: &mut Session) -> Result<TableComparison> {
+        let Self { expected, in_files, in_table, missing, extra, .. } = self;
+        let pairing = match self.search {
+            Search::Pairing(pairing) => pairing,
+            Search::Collecting(kept) => {
+                let mut pairing = Pairing::new(kept.rows, expected.varies.clone());
+                if self.extras.rows.len() as u64 == extra {
+                    self.extras.rows.into_iter().for_each(|row| pairing.offer(row));
+                } else {
+                    expected.each_extra(&self.fingerprints, session, &mut |row| pairing.offer(row()))?;
+                }
+                pairing
+            }
+        };
+        let is_paired_in_full = pairing.held_count() as u64 >= missing.min(extra);
+        let (mut pairs, single) = pairing.finish();
+        pairs.iter_mut().for_each(|pair| pair.sort_by_key(|row| row.record.is_none()));
+        pairs.sort_by(|[one, _], [other, _]| one.record.cmp(&other.record));
+
+        let (table, compared, different) = (&expected.table, expected.compared(), pairs.len() as u64);
+        let name = |column: usize| table.columns[column].name.clone();
+        let mut left_out = expected.left_out.clone();
+        for column in (0..table.columns.len()).filter(|column| in_files > 0 && !compared.contains(column)) {
+            left_out.entry(name(column)).or_insert("not in the layout".into());
+        }
+        let mut report = TableComparison {
+            table: expected.selection.label.clone(),
+            scope: expected.selection.in_words(table),
+            rows_in_files: in_files,
+            rows_in_table: in_table,
+            equal: in_files - missing,
+            different,
+            missing: missing.saturating_sub(different),
+            extra: extra.saturating_sub(different),
+            is_paired_in_full,
+            compared_columns: compared.iter().copied().map(name).collect(),
+            left_out,
+            ..TableComparison::default()
+        };
+
+        let unless_null = |value: &str| (!value.is_empty()).then(|| value.to_owned());
+        for [in_file, in_table] in pairs {
+            let changed = in_file.beside(&in_table).filter(|(_, one, other)| one != other);
+            let columns = Vec::from_iter(changed.map(|(column, in_file, in_table)| Change {
+                column: name(column),
+                in_file: unless_null(in_file),
+                in_table: unless_null(in_table),
+            }));
+            columns
+                .iter()
+                .for_each(|change| *report.different_by_column.entry(change.column.clone()).or_default() += 1);
+            if let Some(record) = in_file.record.filter(|_| report.differences.len() < most_listed) {
+                report.differences.push(Difference::Different { record, columns });
+            }
+        }
+        let values_of = |row: &Row| -> Values {
+            let values = row.values.iter().enumerate();
+            values.filter_map(|(column, value)| Some((name(column), unless_null(value.as_ref()?)))).collect()
+        };
+        let missing = single
+            .iter()
+            .filter_map(|row| Some(Difference::Missing { record: row.record.clone()?, row: values_of(row) }));
+        let extra =
+            single.iter().filter(|row| row.record.is_none()).map(|row| Difference::Extra { row: values_of(row) });
+        report.differences.extend(missing.take(most_listed).chain(extra.take(most_listed)));
+        Ok(report)
+    }
+}

@@ -1,0 +1,119 @@
+//! The archive against the values in the tables, by the code of `compare`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Verification;
+use super::tables::changes;
+use crate::config::Feed;
+use crate::inbox::ReportNames;
+use crate::ledger::{Filter, Load, LoadId};
+use crate::load::expected_rows::Original;
+use crate::load::{FeedPlan, filed_files};
+use crate::model::{Blame, DeliveryId, Outcome, Result, TableName};
+use crate::operate::Books;
+use crate::operate::compare::{Options, compare};
+
+const MOST_LISTED: usize = 100;
+
+/// A share of a load: its table, the load, and its rows.
+type Standing = BTreeSet<(TableName, LoadId, u32, u64)>;
+
+impl Books<'_> {
+    pub(super) fn verify_values(&mut self, feed: &Feed, allows_other_rows: bool, out: &mut Verification) -> Result<()> {
+        let plan = FeedPlan::new(feed, &self.config.database)?;
+        let mut tables = BTreeMap::new();
+        for table in plan.tables() {
+            match self.config.feeds.iter().find(|feed| changes(feed, table, &["DELETE", "UPDATE"])) {
+                Some(feed) => {
+                    let message =
+                        format!("the values in {table} are not compared: feed {}'s SQL changes them", feed.name);
+                    out.note(None, message)
+                }
+                None => _ = tables.insert(self.session.describe(table)?.resolved, table.clone()),
+            }
+        }
+        let (loads, before) = self.loads_in_all(&tables)?;
+        let (mut by_delivery, mut has_other_rows) = (BTreeMap::<DeliveryId, Vec<Load>>::new(), allows_other_rows);
+        for load in loads {
+            let is_in_doubt = load.shares.iter().any(|share| share.is_in_doubt);
+            if load.feed == feed.name && is_in_doubt {
+                let why = "a later delete may have taken some of its rows";
+                out.note(Some(&load.id.delivery), format!("the values of {} are not compared: {why}", load.name));
+            }
+            match load.feed == feed.name && !is_in_doubt {
+                true => by_delivery.entry(load.id.delivery.clone()).or_default().push(load),
+                false => has_other_rows = true,
+            }
+        }
+        let mut originals = Vec::new();
+        for (id, loads) in by_delivery {
+            match self.original(feed, &id, loads)? {
+                Ok(original) => originals.push(original),
+                Err(why) => {
+                    has_other_rows = true;
+                    out.note(Some(&id), format!("its values are not compared: {why}"));
+                }
+            }
+        }
+
+        let options = Options { most_listed: MOST_LISTED, ..Options::default() };
+        let mut comparison = match compare(&plan, &originals, &options, self.session) {
+            Err(fault) if fault.blame != Blame::Passing => {
+                out.differ(None, format!("the values of feed {} cannot be compared: {fault}", feed.name));
+                return Ok(());
+            }
+            comparison => comparison?,
+        };
+        // The agent may have been at work meanwhile.
+        let (_, after) = self.loads_in_all(&tables)?;
+        if !before.is_subset(&after) && comparison.difference_count() > 0 {
+            let name = &feed.name;
+            out.note(None, format!("the values of feed {name} are not compared: its rows were replaced meanwhile"));
+            return Ok(());
+        }
+        // Rows that no file accounts for have been counted against the ledger, so none goes unnoticed.
+        if has_other_rows || before != after || !comparison.notes.is_empty() {
+            comparison.tables.iter_mut().for_each(|table| table.allow_other_rows());
+        }
+        comparison.notes.into_iter().for_each(|note| out.note(None, note));
+        out.values.extend(comparison.tables);
+        Ok(())
+    }
+
+    /// The loads with rows in these tables, each with its shares in them.
+    fn loads_in_all(&mut self, tables: &BTreeMap<TableName, TableName>) -> Result<(Vec<Load>, Standing)> {
+        let (mut loads, mut standing) = (BTreeMap::<LoadId, Load>::new(), Standing::new());
+        for table in tables.values() {
+            for load in self.loads_in(table)? {
+                let shares = load.shares.iter();
+                standing.extend(shares.map(|share| (share.table.clone(), load.id.clone(), share.number, share.rows)));
+                loads
+                    .entry(load.id.clone())
+                    .and_modify(|known| known.shares.extend(load.shares.clone()))
+                    .or_insert(load);
+            }
+        }
+        Ok((loads.into_values().collect(), standing))
+    }
+
+    /// A delivery's filed file, or why there is none.
+    fn original(&mut self, feed: &Feed, id: &DeliveryId, loads: Vec<Load>) -> Result<Result<Original, &'static str>> {
+        let filter = Filter { id: Some(id.as_str()), ..Filter::default() };
+        let Some(mut entry) = self.deliveries(&filter, 1)?.pop() else { return Ok(Err("the ledger lacks it")) };
+        if entry.report.outcome == Outcome::Adopted {
+            return Ok(Err("it was adopted, so its file is not in the archive; `compare` takes that file"));
+        }
+        self.ledger.add_members(self.session, &mut entry.report)?;
+        let Some((folder, contents)) = filed_files(feed, &entry).ok().flatten() else {
+            return Ok(Err("its file is not in the archive"));
+        };
+        let members = &entry.report.members;
+        let with_log = |load: Load| {
+            let index = members.binary_search_by_key(&load.id.member, |member| member.number).ok()?;
+            let [log, ..] = ReportNames::files_of(&members[index].report_name);
+            Some((load, folder.path.join(log)))
+        };
+        let loads = loads.into_iter().filter_map(with_log).collect();
+        Ok(Ok(Original::Filed { folder: folder.path, names: contents.files, loads }))
+    }
+}
