@@ -106,6 +106,21 @@ fn verify_compares_the_values_of_what_is_still_loaded() {
     site.run(&["verify", "--values"]).exits(0).says("the values of c.txt are not compared: its control file");
 }
 
+#[test]
+fn merged_members_and_resubmitted_records_are_left_out_with_a_note() {
+    let site = Site::with_items("");
+    let filed = site.send("a.zip", &[("a.txt", "1,a\nx,b\n")]);
+    std::fs::write(filed.path.join(filed.names().iter().find(|name| name.ends_with(".bad")).unwrap()), "2,b\n")
+        .unwrap();
+    site.run(&["resubmit", "a.zip", "--yes"]).exits(0);
+    site.run(&["verify", "--values"]).exits(0).says("resubmitted records of a.txt are not compared").says("1 equal");
+
+    site.feed("", "control = 'items.ctl'\nmerge = ['ID']");
+    site.run(&["verify", "--values"]).exits(0).says("its load entry merges");
+    site.write("b.zip", zip(&[("b.txt", "1,z\n")]));
+    site.run(&["compare", "b.zip"]).exits(1).says("b.txt is not compared: its load entry merges");
+}
+
 /// The table has more rows than one fetch brings.
 #[test]
 fn a_changed_row_is_paired_among_many_in_any_order() {

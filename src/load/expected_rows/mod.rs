@@ -3,9 +3,8 @@
 mod clause;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -15,6 +14,7 @@ pub use clause::Clause;
 use super::delivery::{Delivery, Part, Reading};
 use super::dropped_file::DroppedFiles;
 use super::dry_run::open_files;
+use super::journal::rejected_numbers;
 use super::plan::{FeedPlan, Fitted};
 use super::row_sets::{RowSet, Tests};
 use crate::db::Session;
@@ -25,6 +25,7 @@ use crate::read::unpack::Content;
 use crate::read::{Chunk, Fate};
 
 const REJECTS_SHOWN: usize = 5;
+const MERGES: &str = "its load entry merges, so its records do not say what the table holds";
 
 /// The dropped files of one delivery.
 pub enum Original {
@@ -101,20 +102,6 @@ pub struct Expectation<'a> {
     pub ignored: &'a [Name],
 }
 
-/// The numbers of the records that a member's log has as rejected, in order.
-fn logged_rejects(log: &Path) -> Result<Vec<u64>> {
-    let unreadable = |error| Fault::delivery(format!("cannot read {}: {error}", log.display()));
-    let number_in = |line: &[u8]| {
-        str::from_utf8(line).ok()?.strip_prefix("Record ")?.split_once(": Rejected - ")?.0.parse::<u64>().ok()
-    };
-    let mut numbers = Vec::new();
-    for line in BufReader::new(std::fs::File::open(log).map_err(unreadable)?).split(b'\n') {
-        numbers.extend(number_in(&line.map_err(unreadable)?));
-    }
-    numbers.sort_unstable();
-    Ok(numbers)
-}
-
 impl Expectation<'_> {
     /// The error limit and the sender's totals do not apply, since they decide only whether a file is loaded.
     pub fn read(&self, originals: &[Original], receiver: &mut dyn Receiver, session: &mut Session) -> Result<Readings> {
@@ -154,6 +141,10 @@ impl Run<'_> {
         let (Expectation { plan, fitted, ignored }, id) = (self.expectation, DeliveryId::generate());
         let delivery = Delivery::open(plan, fitted, &id, files)?;
         for part in &delivery.parts {
+            if plan.feed.rules[part.rule].merges() {
+                self.readings.passed_over.push(format!("{} is not compared: {MERGES}", part.member.path));
+                continue;
+            }
             let set = &plan.feed.rules[part.rule].set;
             let archive = set.iter().find(|(_, template)| template.is_just("archive"));
             let mut portions = BTreeMap::new();
@@ -164,7 +155,7 @@ impl Run<'_> {
                 portions.insert(clause, self.portion(part, clause, found_by.collect()));
             }
             let content = part.member.examine(&|| Ok(())).map_err(|fault| fault.about(&part.member.path))?;
-            self.member(&delivery, part, &content, &portions, &[])?;
+            self.member(&delivery, part, &content, &portions, &BTreeSet::new())?;
         }
         Ok(())
     }
@@ -215,6 +206,10 @@ impl Run<'_> {
         log: &Path,
     ) -> Result<()> {
         let (rule, mut portions) = (&self.expectation.fitted[part.rule], BTreeMap::new());
+        if delivery.plan.feed.rules[part.rule].merges() {
+            self.pass_over(load, MERGES);
+            return Ok(());
+        }
         for share in &load.shares {
             let clause = share.number as usize - 1;
             let is_as_it_was = rule.targets.get(clause).is_some_and(|target| target.place.table == share.table)
@@ -227,7 +222,7 @@ impl Run<'_> {
             }
             portions.insert(clause, self.portion(part, clause, RowSet::tests_of(load, share)));
         }
-        match logged_rejects(log) {
+        match rejected_numbers(log) {
             Ok(refused) => self.member(delivery, part, content, &portions, &refused)?,
             Err(fault) => self.pass_over(load, &fault.message),
         }
@@ -241,7 +236,7 @@ impl Run<'_> {
         part: &Part,
         content: &Content,
         portions: &BTreeMap<usize, Portion>,
-        refused: &[u64],
+        refused: &BTreeSet<u64>,
     ) -> Result<()> {
         portions.values().try_for_each(|portion| self.receiver.begin(portion, self.session))?;
         let mut counts = MemberCounts {
@@ -286,7 +281,7 @@ impl Run<'_> {
         chunk: &Chunk,
         clauses: &[Clause],
         portions: &BTreeMap<usize, Portion>,
-        refused: &[u64],
+        refused: &BTreeSet<u64>,
         counts: &mut MemberCounts,
     ) -> Result<()> {
         let mut rejects = BTreeMap::from_iter(chunk.rejects.iter().cloned());
@@ -300,7 +295,7 @@ impl Run<'_> {
             let mut rows = Vec::new();
             for (values, record) in values.into_iter().zip(sources.iter().map(|record| *record as usize)) {
                 match values {
-                    _ if refused.binary_search(&chunk.records[record].number).is_ok() => {
+                    _ if refused.contains(&chunk.records[record].number) => {
                         rejects.insert(record, Reject::new("its log has it as rejected"));
                     }
                     Ok(values) => rows.push((record, values)),

@@ -13,7 +13,7 @@ use crate::operate::Books;
 #[derive(Clone, Default, PartialEq)]
 struct Expected {
     rows: u64,
-    /// Less those that a cascade or an emptied partition may have taken.
+    /// Less those that a cascade or an emptied partition may have taken, and those of merges.
     sure_rows: u64,
     /// One to name.
     delivery: Option<DeliveryId>,
@@ -27,7 +27,7 @@ fn expectations(loads: &[Load]) -> BTreeMap<Tests, Expected> {
             let first = || Expected { delivery: Some(load.id.delivery.clone()), ..Expected::default() };
             let expected = expected.entry(RowSet::tests_of(load, share)).or_insert_with(first);
             expected.rows += share.rows;
-            expected.sure_rows += if share.is_in_doubt { 0 } else { share.rows };
+            expected.sure_rows += if share.is_in_doubt || share.is_merged { 0 } else { share.rows };
         }
     }
     expected

@@ -35,20 +35,33 @@ impl Books<'_> {
         let (loads, before) = self.loads_in_all(&tables)?;
         let (mut by_delivery, mut has_other_rows) = (BTreeMap::<DeliveryId, Vec<Load>>::new(), allows_other_rows);
         for load in loads {
-            let is_in_doubt = load.shares.iter().any(|share| share.is_in_doubt);
-            if load.feed == feed.name && is_in_doubt {
-                let why = "a later delete may have taken some of its rows";
-                out.note(Some(&load.id.delivery), format!("the values of {} are not compared: {why}", load.name));
-            }
-            match load.feed == feed.name && !is_in_doubt {
-                true => by_delivery.entry(load.id.delivery.clone()).or_default().push(load),
-                false => has_other_rows = true,
+            let why_not = load.shares.iter().find_map(|share| match share {
+                _ if share.is_merged => Some("it was merged"),
+                _ if share.is_in_doubt => Some("a later delete or merge may have changed its rows"),
+                _ => None,
+            });
+            match why_not {
+                _ if load.feed != feed.name => has_other_rows = true,
+                Some(why) => {
+                    has_other_rows = true;
+                    out.note(Some(&load.id.delivery), format!("the values of {} are not compared: {why}", load.name));
+                }
+                None => by_delivery.entry(load.id.delivery.clone()).or_default().push(load),
             }
         }
         let mut originals = Vec::new();
         for (id, loads) in by_delivery {
             match self.original(feed, &id, loads)? {
-                Ok(original) => originals.push(original),
+                Ok((original, resubmitted)) => {
+                    originals.push(original);
+                    for name in resubmitted {
+                        has_other_rows = true;
+                        out.note(
+                            Some(&id),
+                            format!("the values of the resubmitted records of {name} are not compared"),
+                        );
+                    }
+                }
                 Err(why) => {
                     has_other_rows = true;
                     out.note(Some(&id), format!("its values are not compared: {why}"));
@@ -96,8 +109,13 @@ impl Books<'_> {
         Ok((loads.into_values().collect(), standing))
     }
 
-    /// A delivery's filed file, or why there is none.
-    fn original(&mut self, feed: &Feed, id: &DeliveryId, loads: Vec<Load>) -> Result<Result<Original, &'static str>> {
+    /// A delivery's filed files, and the names of its members that have resubmitted records; or why it has none.
+    fn original(
+        &mut self,
+        feed: &Feed,
+        id: &DeliveryId,
+        loads: Vec<Load>,
+    ) -> Result<Result<(Original, Vec<String>), &'static str>> {
         let filter = Filter { id: Some(id.as_str()), ..Filter::default() };
         let Some(mut entry) = self.deliveries(&filter, 1)?.pop() else { return Ok(Err("the ledger lacks it")) };
         if entry.report.outcome == Outcome::Adopted {
@@ -108,12 +126,17 @@ impl Books<'_> {
             return Ok(Err("its file is not in the archive"));
         };
         let members = &entry.report.members;
+        let mut resubmitted = Vec::new();
         let with_log = |load: Load| {
             let index = members.binary_search_by_key(&load.id.member, |member| member.number).ok()?;
-            let [log, ..] = ReportNames::files_of(&members[index].report_name);
+            let report_name = &members[index].report_name;
+            if folder.path.join(ReportNames::resubmitted_of(report_name)).exists() {
+                resubmitted.push(load.name.clone());
+            }
+            let [log, ..] = ReportNames::files_of(report_name);
             Some((load, folder.path.join(log)))
         };
         let loads = loads.into_iter().filter_map(with_log).collect();
-        Ok(Ok(Original::Filed { folder: folder.path, names: contents.files, loads }))
+        Ok(Ok((Original::Filed { folder: folder.path, names: contents.files, loads }, resubmitted)))
     }
 }
