@@ -10,6 +10,8 @@ use crate::read::{Chunk, Fate};
 
 /// This many refusals in a row by a trigger or the like, and it is not the records' fault.
 const SUSPECT_STREAK: u64 = 50;
+/// More causes are counted than reported, since the commonest need not be among the first to come.
+const REJECT_KINDS_COUNTED: usize = 2000;
 const REJECT_KINDS_KEPT: usize = 20;
 
 /// Is told of each record that was not loaded.
@@ -196,7 +198,7 @@ impl<'a> Account<'a> {
             .get_or_insert_with(|| format!("record {} (line {}){column}: {}", entry.number, entry.line, reject.cause));
         match self.kinds.iter().position(|kind| kind.column == reject.column && kind.cause == reject.cause) {
             Some(index) => self.kinds[index].count += 1,
-            None if self.kinds.len() < REJECT_KINDS_KEPT => {
+            None if self.kinds.len() < REJECT_KINDS_COUNTED => {
                 self.kinds.push(RejectCount {
                     column: reject.column.clone(),
                     cause: reject.cause.to_string(),
@@ -269,6 +271,7 @@ impl<'a> Account<'a> {
     pub fn reject_kinds(&self) -> Vec<RejectCount> {
         let mut kinds = self.kinds.clone();
         kinds.sort_by_key(|kind| std::cmp::Reverse(kind.count));
+        kinds.truncate(REJECT_KINDS_KEPT);
         kinds
     }
 }

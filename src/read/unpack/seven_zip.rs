@@ -27,8 +27,10 @@ fn fault(error: Error) -> Fault {
         Error::UnsupportedCompressionMethod(method) => {
             Fault::delivery(format!("it is compressed with {method:.40}: ask the sender to use LZMA2"))
         }
-        Error::Io(error, _) => Fault::delivery(format!("the 7z archive is corrupt: {error}")),
-        other => Fault::delivery(format!("the 7z archive is corrupt: {other}")),
+        Error::Io(error, _) => {
+            Fault::delivery(format!("the 7z archive is corrupt, and must be made again (detail: {error})"))
+        }
+        other => Fault::delivery(format!("the 7z archive is corrupt, and must be made again (detail: {other})")),
     }
 }
 

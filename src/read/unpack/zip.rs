@@ -11,7 +11,7 @@ use super::{Budget, Bytes, Consumer, Member, Origin, Unpacking, check_count, is_
 use crate::config::{Limits, Secret};
 use crate::model::{Fault, Result};
 
-pub const NOT_WHOLE: &str = "it does not end with a ZIP directory that covers the whole file";
+pub const NOT_WHOLE: &str = "its end is missing, or other data is joined to it";
 
 const END_RECORD: usize = 22;
 const ZIP64_LOCATOR: u64 = 20;
@@ -83,7 +83,7 @@ fn fault(error: ZipError) -> Fault {
         ZipError::UnsupportedArchive(ZipError::PASSWORD_REQUIRED) => {
             Fault::delivery("it is encrypted: set zip_password_file")
         }
-        other => Fault::delivery(format!("the ZIP is corrupt: {other}")),
+        other => Fault::delivery(format!("the ZIP is corrupt, and must be made again (detail: {other})")),
     }
 }
 
@@ -102,7 +102,7 @@ fn open(bytes: &Bytes, limits: Limits) -> Result<ZipArchive<Bytes>> {
     {
         return Err(Fault::delivery(match repeated_name(bytes, &directory)? {
             Some(name) => format!("the ZIP has two entries named {name}"),
-            None => "the ZIP is corrupt: its directory does not have the stated number of entries".into(),
+            None => "the ZIP is corrupt, and must be made again (detail: its directory miscounts its entries)".into(),
         }));
     }
     Ok(archive)
@@ -175,7 +175,7 @@ impl Entry {
             let length = libdeflater::Decompressor::new().deflate_decompress(&packed, whole);
             if length != Ok(whole.len()) || libdeflater::crc32(whole) != file.crc32() {
                 return Err(Fault::delivery(
-                    "the ZIP is corrupt: the entry does not unpack to its stated size and checksum",
+                    "the ZIP is corrupt, and must be made again (detail: it does not unpack to its stated size and checksum)",
                 ));
             }
             Ok(())
@@ -195,7 +195,7 @@ impl<R: Read> Read for Declared<R> {
         let count = self.file.read(buffer)?;
         match self.left.checked_sub(count as u64) {
             Some(left) if count > 0 || left == 0 || buffer.is_empty() => self.left = left,
-            _ => return Err(io::Error::other("the ZIP is corrupt: the entry does not have its stated size")),
+            _ => return Err(io::Error::other("the ZIP is corrupt, and must be made again (detail: a wrong size)")),
         }
         Ok(count)
     }
