@@ -1,5 +1,6 @@
 //! Wording and layout that the commands share.
 
+use crate::ledger::Standing;
 use crate::model::{Counts, Outcome, Report};
 
 /// Text from a file or its name, with nothing in it that a terminal would obey.
@@ -13,6 +14,15 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 /// What became of a delivery, on one line.
 pub fn outcome_line(report: &Report) -> String {
+    line_about(report, report.outcome)
+}
+
+/// As [`outcome_line`], but with what has happened to it since. The line's counts tell of any rejects.
+pub fn standing_line(report: &Report, standing: Standing) -> String {
+    line_about(report, if standing == Standing::Rejects { Standing::Loaded } else { standing })
+}
+
+fn line_about(report: &Report, word: impl std::fmt::Display) -> String {
     let Counts { loaded, rejected, discarded, .. } = report.counts;
     let what = match (&report.reason, report.outcome) {
         (_, Outcome::Loaded) | (None, _) => {
@@ -20,7 +30,7 @@ pub fn outcome_line(report: &Report) -> String {
         }
         (Some(reason), _) => reason.clone(),
     };
-    printable(&format!("{:9} {}: {what}", report.outcome, report.file))
+    printable(&format!("{word:9} {}: {what}", report.file))
 }
 
 /// Lines with their cells in columns.

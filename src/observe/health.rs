@@ -114,7 +114,8 @@ pub fn expectation(expect: &Expect) -> String {
         Expect::Every(interval) => format!("every {interval:#}"),
         Expect::Daily { by, zone, days, .. } => {
             let names = Vec::from_iter(days.iter().map(|day| format!("{day:?}")));
-            let days = if names.len() == 7 { "each day".into() } else { format!("on {}", names.join(", ")) };
+            let is_daily = names.len() == 7 && names.iter().any(|name| name == "Monday");
+            let days = if is_daily { "each day".into() } else { format!("on {}", names.join(", ")) };
             format!("by {} {} {days}", by.strftime("%H:%M"), zone.iana_name().unwrap_or("UTC"))
         }
     }
@@ -160,7 +161,7 @@ impl Health {
         Self { waiting: state.waiting, ..Self::new(feed, settings, concerns) }
     }
 
-    pub fn add(&mut self, concerns: impl IntoIterator<Item = Concern>) {
+    fn add(&mut self, concerns: impl IntoIterator<Item = Concern>) {
         self.concerns.extend(concerns);
         // That files wait and nothing is loaded is what a suspension is for.
         if self.has(State::Suspended) {
@@ -169,8 +170,20 @@ impl Health {
         self.concerns.sort_by_key(|concern| concern.state);
     }
 
+    /// Takes the ledger's word, which holds for every replica, over this one's.
+    pub fn replace(&mut self, state: State, concerns: impl IntoIterator<Item = Concern>) {
+        self.concerns.retain(|concern| concern.state != state);
+        self.add(concerns);
+    }
+
     pub fn has(&self, state: State) -> bool {
         self.concerns.iter().any(|concern| concern.state == state)
+    }
+
+    /// What keeps all its files waiting, in words that can follow "its feed is".
+    pub fn stop(&self) -> Option<&'static str> {
+        let mut states = self.concerns.iter().map(|concern| concern.state);
+        states.find(|state| state.prevents_loading() || *state == State::Suspended).map(State::as_str)
     }
 
     /// The gravest of its states.

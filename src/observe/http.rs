@@ -1,14 +1,16 @@
 //! The listener. It only reads, and nothing but the status page waits on a disk or the database.
 
+use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 
 use super::Observer;
 use super::health::Health;
@@ -17,42 +19,56 @@ const MAX_CONNECTIONS: usize = 256;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'";
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+/// Not the whole loopback range, since a service mesh passes other hosts' requests on from 127.0.0.6.
+const THIS_HOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+const ONLY_LOCAL: &str = "DROPLOAD_PAGE is set to show this only to clients at 127.0.0.1 or ::1\n";
 
 pub async fn serve(listener: TcpListener, observer: Arc<Observer>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
+    // A value that is mistyped hides the page, rather than showing it.
+    let is_public = std::env::var_os("DROPLOAD_PAGE").is_none_or(|value| value == "public");
+    let mut connections = VecDeque::<JoinHandle<()>>::new();
+    loop {
+        let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let observer = observer.clone();
-        tokio::spawn(async move {
-            let service = hyper::service::service_fn(|request| async { Ok::<_, !>(answer(request, &observer).await) });
+        // The oldest connection makes room, so that idle clients cannot keep a health check out.
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.pop_front().inspect(|oldest| oldest.abort());
+        }
+        let (observer, sees_names) = (observer.clone(), is_public || THIS_HOST.contains(&peer.ip().to_canonical()));
+        connections.push_back(tokio::spawn(async move {
+            let service = hyper::service::service_fn(|request| async {
+                Ok::<_, !>(answer(request, &observer, sees_names).await)
+            });
             let mut server = hyper::server::conn::http1::Builder::new();
             _ = server
                 .timer(TokioTimer::new())
                 .header_read_timeout(IDLE_TIMEOUT)
                 .serve_connection(TokioIo::new(stream), service)
                 .await;
-            drop(place);
-        });
+        }));
+        tokio::task::yield_now().await;
     }
 }
 
-async fn answer(request: Request<Incoming>, observer: &Observer) -> Response<String> {
+/// `sees_names` says whether the client may be shown files' names, and the reasons that can hold one.
+async fn answer(request: Request<Incoming>, observer: &Observer, sees_names: bool) -> Response<String> {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         return respond(StatusCode::METHOD_NOT_ALLOWED, PLAIN_TEXT, "only GET is allowed\n".into());
     }
     match request.uri().path() {
-        "/metrics" => respond(
-            StatusCode::OK,
-            prometheus::TEXT_FORMAT,
-            observer.metrics.render(&observer.health(), observer.setup().pool.status()),
-        ),
+        "/metrics" => {
+            let metrics = observer.metrics.render(&observer.health(), observer.setup().pool.status());
+            respond(StatusCode::OK, prometheus::TEXT_FORMAT, metrics)
+        }
+        "/" | "/feeds.json" if !sees_names => respond(StatusCode::FORBIDDEN, PLAIN_TEXT, ONLY_LOCAL.into()),
         "/" => {
-            let page = super::page::render(observer, request.uri().query().unwrap_or_default()).await;
-            let mut response = respond(StatusCode::OK, "text/html; charset=utf-8", page);
+            let (status, page) = super::page::render(observer, request.uri().query().unwrap_or_default()).await;
+            let mut response = respond(status, "text/html; charset=utf-8", page);
             response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(PAGE_POLICY));
+            response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
             response
         }
         "/feeds.json" => {
@@ -60,7 +76,7 @@ async fn answer(request: Request<Incoming>, observer: &Observer) -> Response<Str
             respond(StatusCode::OK, "application/json", feeds)
         }
         "/healthz" => respond(StatusCode::OK, PLAIN_TEXT, "ok\n".into()),
-        "/readyz" => match troubles(observer) {
+        "/readyz" => match troubles(observer, sees_names) {
             troubles if troubles.is_empty() => respond(StatusCode::OK, PLAIN_TEXT, "ready\n".into()),
             troubles => respond(StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, troubles.join("\n") + "\n"),
         },
@@ -69,10 +85,10 @@ async fn answer(request: Request<Incoming>, observer: &Observer) -> Response<Str
 }
 
 /// Why this replica cannot load just now, feed by feed.
-fn troubles(observer: &Observer) -> Vec<String> {
+fn troubles(observer: &Observer, with_reasons: bool) -> Vec<String> {
     let line = |health: Health| {
         let concern = health.concerns.into_iter().find(|concern| concern.state.prevents_loading())?;
-        let reason = String::from_iter(concern.reason.map(|reason| format!(": {reason}")));
+        let reason = String::from_iter(concern.reason.filter(|_| with_reasons).map(|reason| format!(": {reason}")));
         Some(format!("feed {}: {}{reason}", health.feed, concern.state))
     };
     observer.health().into_iter().filter_map(line).collect()

@@ -1,5 +1,7 @@
 //! The status page and `status`.
 
+use std::net::TcpStream;
+
 use serde_json::Value;
 
 use crate::support::{Agent, ITEMS_RULE, Site, assert_has, wait_until};
@@ -61,4 +63,118 @@ fn a_failing_source_and_a_late_delivery_are_not_called_working() {
     let other = Site::with_items("");
     point_at(&other, &agent);
     other.run(&["status"]).exits(0).says("Feed feed0: unknown (the agent at").says("does not run this feed");
+}
+
+fn files_found(site: &Site, text: &str) -> Vec<String> {
+    let found = site.run(&["status", text, "--json"]).exits(0).json();
+    found["deliveries"].as_array().unwrap().iter().map(|it| it["file"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_search_finds_every_spelling_and_part_of_a_name_with_the_newest_first() {
+    let site = Site::with_items("");
+    let deliveries = [
+        ("sales.zip", "north/Отчёт.txt", "1,a\n"),
+        ("Sales.zip", "a.txt", "x,a\n"),
+        ("eu-sales.zip", "E\u{301}lodie[1].txt", "2,a\n"),
+        ("Élodie.zip", "b.txt", "3,a\n"),
+    ];
+    for (file, member, text) in deliveries {
+        site.drop_zip(file, &[(member, text)]);
+        site.once();
+    }
+    assert_eq!(files_found(&site, "sales.zip"), ["eu-sales.zip", "Sales.zip", "sales.zip"]);
+    for text in ["élodie", "E\u{301}LODIE"] {
+        assert_eq!(files_found(&site, text), ["Élodie.zip", "eu-sales.zip"]);
+    }
+    assert_eq!([files_found(&site, "h/отчЁ"), files_found(&site, "élodie[1]")], [["sales.zip"], ["eu-sales.zip"]]);
+    site.run(&["status", "é*"]).exits(1);
+
+    site.write("drop/.stock.zip.Ab12Cd", "PK");
+    site.write("drop/2027/stock.zip", "PK");
+    site.write("drop/stock.zip", "PK");
+    site.run(&["status", "stock"])
+        .exits(0)
+        .says(".stock.zip.Ab12Cd (feed feed0): left alone: it has a hidden name")
+        .says("2027/stock.zip (feed feed0): left alone: it is in a subfolder")
+        .says("It fails if it does not change for 1h");
+    site.run(&["pause", "feed0"]).exits(0);
+    site.run(&["status", "--feed", "feed0"]).exits(0).says("stock.zip: waiting, since its feed is suspended");
+}
+
+#[test]
+fn a_retried_delivery_is_the_latest_and_undone_rows_leave_the_totals() {
+    let site = Site::with_items("");
+    site.sql("INSERT INTO T0_ITEMS (ID) VALUES (1)");
+    site.drop_zip("first.zip", &[("a.txt", "1,a\n")]);
+    site.once().exits(1);
+    site.drop_zip("second.zip", &[("b.txt", "2,a\n3,a\n")]);
+    site.once().exits(0);
+    site.sql("UPDATE DROPLOAD_DELIVERIES SET FINISHED_AT = '2020-02-03 04:05:06'");
+    let agent = site.start();
+    assert_has(&agent.get("/").1, "Over 7 days ago");
+
+    site.drop_zip("third.zip", &[("c.txt", "4,a\n5,a\n6,a\n")]);
+    wait_until("it is filed", || agent.metric("dropload_deliveries_total") == 1.0);
+    site.run(&["undo", "third.zip", "--yes"]).exits(0);
+    site.sql("DELETE FROM T0_ITEMS WHERE ID = 1");
+    site.run(&["retry", "first.zip"]).exits(0);
+    wait_until("it is filed", || agent.metric("dropload_deliveries_total") == 2.0);
+    let feed = feed_status(&site, &[]);
+    assert_eq!([&feed["recent"][0]["file"], &feed["recent"][1]["standing"]], ["first.zip", "undone"]);
+    assert_eq!(feed["last_loaded_at"], feed["recent"][0]["finished_at"]);
+    let page = agent.get("/").1;
+    ["Nothing needs a person", ">2 deliveries<", ">1 record loaded<"].iter().for_each(|text| assert_has(&page, text));
+}
+
+#[test]
+fn a_search_of_a_long_ledger_says_how_far_back_it_went() {
+    let site = Site::with_items("");
+    site.drop_zip("old-report.zip", &[("figures.txt", "1,a\n")]);
+    site.once().exits(0);
+    site.sql("UPDATE DROPLOAD_DELIVERIES SET FINISHED_AT = '2020-02-03 04:05:06'");
+    site.sql(
+        "INSERT INTO DROPLOAD_DELIVERIES (ID, FEED, FILE_NAME, FILE_BYTES, STATE, STARTED_AT, FINISHED_AT, VERSION, ATTEMPTS) \
+         WITH RECURSIVE N (I) AS (SELECT 0 UNION ALL SELECT I + 1 FROM N WHERE I < 20000) \
+         SELECT PRINTF('20210101-000000-%010d', I), 'feed0', 'x.zip', 1, 'loaded', '2021-01-01 00:00:00', \
+         DATETIME('2021-01-01', I || ' seconds'), '0', 0 FROM N",
+    );
+    let agent = site.start();
+    let finds_it = |query: &str| agent.get(&format!("/?{query}")).1.contains(">old-report.zip</a>");
+    let queries = ["q=report", "q=report&since=1970-01-01", "q=old-report.zip", "q=figures.txt"];
+    assert_eq!(queries.map(finds_it), [false, true, true, true]);
+    assert_has(&agent.get("/?q=report").1, "Search all deliveries");
+    assert_eq!(files_found(&site, "report"), ["old-report.zip"]);
+}
+
+#[test]
+fn idle_clients_keep_no_health_check_out_and_a_bad_address_is_explained() {
+    let site = Site::with_items("");
+    let agent = site.start();
+    let connect = || TcpStream::connect(&agent.address).unwrap();
+    let mut idle = Vec::new();
+    for _ in 0..3 {
+        idle.extend(std::iter::repeat_with(connect).take(100));
+        assert_eq!(agent.get("/healthz").0, 200);
+    }
+    // Had the check waited for idle connections to time out, this one would have gone too.
+    idle[99].set_nonblocking(true).unwrap();
+    assert_eq!(idle[99].peek(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+
+    let addresses = ["since=soon", "outcome=fine", "before=1.x", "feed=none", "delivery=none"];
+    assert_eq!(addresses.map(|query| agent.get(&format!("/?{query}")).0), [400, 400, 400, 404, 404]);
+    assert_has(&agent.get("/?since=soon").1, "soon is not a time: write a time such as 7d");
+}
+
+#[test]
+fn the_commonest_cause_of_rejects_is_listed_though_it_came_last() {
+    let site = Site::new();
+    let names = Vec::from_iter((0..22).map(|column| format!("C{column}")));
+    site.sql(&format!("CREATE TABLE T0_WIDE ({} NUMBER(3))", names.join(" NUMBER(3), ")));
+    site.feed("", "table = 'T0_WIDE'\nerrors = 99");
+    let bad_in = |bad| Vec::from_iter((0..22).map(|column| if column == bad { "x" } else { "1" })).join(",");
+    let lines = Vec::from_iter([99].into_iter().chain(0..22).chain([21, 21]).map(bad_in));
+    site.drop_zip("a.zip", &[("a.csv", &format!("{}\n{}\n", names.join(","), lines.join("\n")))]);
+    site.once().exits(2);
+    site.run(&["status", "a.zip"]).exits(0).says("column C21: not a number").says("2 more had other causes");
 }

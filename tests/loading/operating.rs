@@ -258,16 +258,18 @@ fn the_page_says_whether_a_file_loaded_and_why_not() {
     };
     let overview = page("");
     for part in [
-        "2 deliveries, <span class=bad>1 failed",
-        "<td>ID<td>ORA-01722: invalid number<td class=n>2",
-        "&#60;img src=x",
+        ">2 deliveries<",
+        "1 failed<",
+        ">2 rejected<",
+        "<td>ID</td><td class=\"wide\">ORA-01722: invalid number<",
         "every record was rejected",
     ] {
         assert_has(&overview, part);
     }
+    assert_has(&page("q="), "&lt;img src=x");
     assert!(!page("q=%3CIMG+").contains("bad.zip") && !page("outcome=loaded").contains("bad.zip"));
     assert_has(&page("q=bad.txt"), "bad.zip");
-    assert_has(&page("q=late"), "does not match the feed&#39;s pattern");
+    assert_has(&page("q=late"), "the feed takes only names like *.zip");
     assert_has(&page("q=%27%22%3E%3Cimg%00"), "none that match");
     let failed = site.failed()[0].field("delivery").to_owned();
     assert_has(&page(&format!("delivery={failed}")), &format!("dropload retry {failed}"));

@@ -48,6 +48,11 @@ autoscaling:
   maxReplicas: 4
   filesPerReplica: 50
 
+# The status page shows file names and has no login, so the Service answers only for metrics and health checks.
+# `kubectl port-forward` reaches the page either way.
+statusPage:
+  public: false
+
 # These need the Prometheus Operator.
 serviceMonitor:
   enabled: false

@@ -11,15 +11,15 @@ use crate::cli::listener::ask_health;
 use crate::cli::text::{aligned, counted, printable};
 use crate::cli::{Status, print_json, with_books};
 use crate::config::{Config, Feed};
-use crate::ledger::{Action, Filter};
-use crate::model::{Counts, Fault, Gap, Report, Result, Suspension, ago};
+use crate::ledger::{Action, Listed, Selection};
+use crate::model::{Counts, Fault, Gap, Result, Suspension, ago};
 use crate::observe::health::{Concern, Health, State};
-use crate::operate::{Backlog, Books};
+use crate::operate::{Backlog, Books, Sighting, sightings};
 
-struct FeedStatus<'a> {
+pub struct FeedStatus<'a> {
     /// `None` if they have errors.
-    settings: Option<&'a Feed>,
-    health: Health,
+    pub settings: Option<&'a Feed>,
+    pub health: Health,
     facts: Facts,
 }
 
@@ -31,7 +31,12 @@ struct Facts {
     #[serde(flatten)]
     backlog: Option<Backlog>,
     last_loaded_at: Option<Timestamp>,
-    recent: Vec<Report>,
+    /// Only when one feed is shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    in_inbox: Option<Vec<Sighting>>,
+    #[serde(skip)]
+    more_in_inbox: usize,
+    recent: Vec<Listed>,
     /// What was done to the feed as a whole, oldest first.
     history: Vec<Action>,
 }
@@ -79,23 +84,22 @@ fn from_agent<'a>(config: &'a Config, names: &[&str]) -> Vec<FeedStatus<'a>> {
 /// The ledger knows of pauses, gaps and late deliveries with no agent, and sooner than one does.
 fn add_ledger_states(books: &mut Books, statuses: &mut [FeedStatus]) -> Result<()> {
     let mut suspensions = books.suspensions()?;
+    let last_loads = books.last_loads(&Vec::from_iter(statuses.iter().map(|status| status.health.feed.as_str())))?;
     for FeedStatus { settings, health, facts } in statuses {
         let feed = health.feed.clone();
         facts.suspension = suspensions.remove(&feed);
-        facts.last_loaded_at = books.last_loaded(&feed)?;
-        health.concerns.retain(|concern| concern.state != State::Suspended);
-        health.add(facts.suspension.iter().map(|suspension| Concern::suspended(&feed, suspension)));
+        facts.last_loaded_at = last_loads.get(&feed).copied();
+        health
+            .replace(State::Suspended, facts.suspension.iter().map(|suspension| Concern::suspended(&feed, suspension)));
         let Some(settings) = settings else { continue };
         if let Some((expect, last)) = settings.expect.as_ref().zip(facts.last_loaded_at) {
             let is_overdue = expect.deadline(last, true).is_some_and(|deadline| deadline <= Timestamp::now());
-            health.concerns.retain(|concern| concern.state != State::Overdue);
-            health.add(is_overdue.then(|| Concern::overdue(&feed, expect)));
+            health.replace(State::Overdue, is_overdue.then(|| Concern::overdue(&feed, expect)));
         }
         // Gaps are found from the files that wait, so they need an inbox that can be listed.
         if facts.backlog.is_some() {
             facts.gaps = books.gaps(settings)?;
-            health.concerns.retain(|concern| concern.state != State::Gap);
-            health.add(facts.gaps.iter().map(Concern::gap));
+            health.replace(State::Gap, facts.gaps.iter().map(Concern::gap));
         }
     }
     Ok(())
@@ -118,8 +122,8 @@ pub fn show(arguments: &Arguments, config: &Config, names: &[&str]) -> Result<St
     let read = with_books(config, |books| {
         add_ledger_states(books, &mut statuses)?;
         statuses.iter_mut().try_for_each(|FeedStatus { health, facts, .. }| {
-            let filter = Filter { feeds: vec![&health.feed], since: arguments.since, ..Filter::default() };
-            facts.recent = books.deliveries(&filter, arguments.limit())?.into_iter().map(|it| it.report).collect();
+            let selection = Selection { feeds: vec![&health.feed], since: arguments.since, ..Selection::default() };
+            facts.recent = books.timeline(&selection, None, arguments.limit())?;
             facts.history = books.feed_history(&health.feed)?;
             facts.history.retain(|action| Some(action.at) >= arguments.since);
             facts.history.drain(..facts.history.len().saturating_sub(arguments.limit()));
@@ -127,6 +131,11 @@ pub fn show(arguments: &Arguments, config: &Config, names: &[&str]) -> Result<St
         })
     });
     let has_ledger = read.map_err(|fault| errors.push(fault.message)).is_ok();
+    if let [FeedStatus { settings: Some(feed), health, facts }] = &mut statuses[..]
+        && let Ok(seen) = sightings(feed, "", health.stop())
+    {
+        (facts.in_inbox, facts.more_in_inbox) = (Some(seen.files), seen.left_out);
+    }
     if arguments.reporting.json {
         let feeds = Vec::from_iter(statuses.iter().map(|FeedStatus { health, facts, .. }| FeedJson {
             feed: &health.feed,
@@ -143,17 +152,17 @@ pub fn show(arguments: &Arguments, config: &Config, names: &[&str]) -> Result<St
 }
 
 /// Only the states, as far as they can be had.
-pub fn show_states(config: &Config, names: &[&str]) {
+pub fn states<'a>(config: &'a Config, names: &[&str], books: Option<&mut Books>) -> Vec<FeedStatus<'a>> {
     if names.is_empty() {
-        return;
+        return Vec::new();
     }
     let mut statuses = from_agent(config, names);
     add_backlogs(&mut statuses);
-    _ = with_books(config, |books| add_ledger_states(books, &mut statuses));
-    statuses.iter().for_each(print_state);
+    _ = books.map(|books| add_ledger_states(books, &mut statuses));
+    statuses
 }
 
-fn print_state(FeedStatus { health, facts, .. }: &FeedStatus) {
+pub fn print_state(FeedStatus { health, facts, .. }: &FeedStatus) {
     if health.concerns.is_empty() {
         say!("Feed {}: {}", health.feed, State::Working);
     }
@@ -175,16 +184,22 @@ fn print_feed(status: &FeedStatus, has_ledger: bool) {
         let oldest = waiting_since.map_or(String::new(), |since| format!(", the oldest written {}", ago(since)));
         say!("  {} waiting{oldest}; {in_error_folder} in the error folder", counted(*waiting as u64, "file"));
     }
+    for seen in facts.in_inbox.iter().flatten() {
+        say!("    {}", printable(&format!("{}: {}", seen.file, seen.state)));
+    }
+    if facts.more_in_inbox > 0 {
+        say!("    and {} more", facts.more_in_inbox);
+    }
     if has_ledger {
         say!("  last loaded: {}", facts.last_loaded_at.map_or("never".into(), ago));
     }
     if !facts.recent.is_empty() {
         let header = ["DELIVERY", "OUTCOME", "FILE", "LOADED", "REJECTED", "REASON"].map(String::from).to_vec();
-        let row = |report: &Report| {
-            let Counts { loaded, rejected, .. } = report.counts;
-            let [id, outcome] = [report.delivery.as_str(), report.outcome.as_str()].map(String::from);
-            let reason = report.reason.clone().unwrap_or_default();
-            vec![id, outcome, report.file.clone(), loaded.to_string(), rejected.to_string(), reason]
+        let row = |Listed { entry, standing, .. }: &Listed| {
+            let (report, Counts { loaded, rejected, .. }) = (&entry.report, entry.report.counts);
+            let reason = standing.meaning().or(report.reason.as_deref()).unwrap_or_default();
+            let [id, file, reason] = [report.delivery.as_str(), &report.file, reason].map(String::from);
+            vec![id, standing.to_string(), file, loaded.to_string(), rejected.to_string(), reason]
         };
         let rows: Vec<_> = [header].into_iter().chain(facts.recent.iter().map(row)).collect();
         aligned(&rows).iter().for_each(|line| say!("  {line}"));

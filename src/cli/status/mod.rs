@@ -5,12 +5,13 @@ mod feeds;
 use clap::Args;
 use jiff::{Timestamp, ZonedDateTime};
 
-use super::text::{counted, outcome_line, printable};
+use super::text::{counted, printable, standing_line};
 use super::{Reporting, Status, print_json};
 use crate::config::Config;
-use crate::ledger::{Action, Filter};
-use crate::model::{Counts, Fault, Outcome, Result, ago};
-use crate::operate::{Detail, past_time, sightings};
+use crate::ledger::{Action, Selection, Standing};
+use crate::model::{Counts, Fault, Result, ago};
+use crate::operate::{Books, Detail, Sightings, member_path, notes_on_rejects, past_time, sightings};
+use feeds::FeedStatus;
 
 const USUAL_LIMIT: u32 = 10;
 
@@ -54,43 +55,76 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     }
 }
 
-fn show_subject(arguments: &Arguments, config: &Config, names: &[&str], subject: &str) -> Result<Status> {
-    let feeds = names.iter().filter_map(|name| config.feed(name).ok());
-    let in_inboxes: Vec<_> = feeds.flat_map(|feed| sightings(feed, subject)).flatten().collect();
-    let details: Vec<Detail> = super::with_books(config, |books| {
-        let feeds = Vec::from_iter(arguments.feed.as_deref());
-        let scope = Filter { feeds, since: arguments.since, ..Filter::default() };
-        books.search(subject, &scope, arguments.limit())?.into_iter().map(|entry| books.detail(entry)).collect()
-    })?;
-    if arguments.reporting.json {
-        print_json(&serde_json::json!({ "deliveries": details, "in_inbox": in_inboxes }));
-    } else {
-        for seen in &in_inboxes {
-            say!("{}\n", printable(&format!("{} (feed {}): {}", seen.file, seen.feed, seen.state)));
-        }
-        details.iter().for_each(print_detail);
-        let is_waiting_in = |feed: &&str| {
-            let is_loading = |detail: &Detail| detail.report.outcome == Outcome::Loading && detail.report.feed == *feed;
-            details.iter().any(is_loading) || in_inboxes.iter().any(|seen| seen.feed == *feed)
-        };
-        feeds::show_states(config, &Vec::from_iter(names.iter().copied().filter(is_waiting_in)));
+/// The subject's files in the inboxes, and the states of the feeds in which it is waiting or being loaded.
+fn unfinished<'a>(
+    (config, names): (&'a Config, &[&str]),
+    subject: &str,
+    details: &[Detail],
+    books: Option<&mut Books>,
+) -> (Sightings, Vec<FeedStatus<'a>>) {
+    let is_loading_in =
+        |feed: &str| details.iter().any(|it| it.standing == Standing::Loading && it.report.feed == feed);
+    let is_involved = |name: &&str| {
+        let seen = config.feed(name).ok().map(|feed| sightings(feed, subject, None));
+        let seen = seen.transpose().unwrap_or_else(|fault| {
+            eprintln!("the inbox of feed {name} was not searched: {}", printable(&fault.message));
+            None
+        });
+        is_loading_in(name) || seen.is_some_and(|seen| !seen.files.is_empty())
+    };
+    let statuses = feeds::states(config, &Vec::from_iter(names.iter().copied().filter(is_involved)), books);
+    // Why a file waits depends on the state of its feed, which is known only now.
+    let mut all = Sightings::default();
+    for seen in statuses.iter().filter_map(|status| sightings(status.settings?, subject, status.health.stop()).ok()) {
+        all.files.extend(seen.files);
+        all.left_out += seen.left_out;
     }
-    if details.is_empty() && in_inboxes.is_empty() {
-        return Err(Fault::setup(format!("neither the ledger nor an inbox has {subject}")));
-    }
-    Ok(Status::Success)
+    (all, statuses)
 }
 
-fn print_detail(Detail { report, folder, history }: &Detail) {
+fn show_subject(arguments: &Arguments, config: &Config, names: &[&str], subject: &str) -> Result<Status> {
+    let read = super::with_books(config, |books| {
+        let feeds = Vec::from_iter(arguments.feed.as_deref());
+        let selection = Selection { feeds, name: Some(subject), since: arguments.since, ..Selection::default() };
+        let found = books.timeline(&selection, None, arguments.limit())?;
+        let details = found.into_iter().map(|listed| books.detail(listed.entry)).collect::<Result<Vec<_>>>()?;
+        Ok((unfinished((config, names), subject, &details, Some(books)), details))
+    });
+    let fault = read.as_ref().err().cloned();
+    let ((seen, statuses), details) =
+        read.unwrap_or_else(|_| (unfinished((config, names), subject, &[], None), Vec::new()));
+    if arguments.reporting.json {
+        let errors = Vec::from_iter(fault.iter().map(|fault| &fault.message));
+        print_json(&serde_json::json!({ "deliveries": details, "in_inbox": seen.files, "errors": errors }));
+    } else {
+        for seen in &seen.files {
+            say!("{}\n", printable(&format!("{} (feed {}): {}", seen.file, seen.feed, seen.state)));
+        }
+        if seen.left_out > 0 {
+            say!("The inboxes have {} more with such a name.\n", seen.left_out);
+        }
+        details.iter().for_each(print_detail);
+        statuses.iter().for_each(feeds::print_state);
+    }
+    match fault {
+        Some(fault) => Err(fault),
+        None if details.is_empty() && seen.files.is_empty() => {
+            Err(Fault::setup(format!("neither the ledger nor an inbox has {subject}")))
+        }
+        None => Ok(Status::Success),
+    }
+}
+
+fn print_detail(Detail { report, standing, folder, history }: &Detail) {
     let mut lines = vec![format!("delivery {} of feed {}, {} bytes", report.delivery, report.feed, report.bytes)];
     let ended = report.finished_at.map_or(String::new(), |at| format!(", ended {at:.0} ({})", ago(at)));
     lines.push(format!("began {:.0}{ended}", report.started_at));
     lines.extend(folder.as_ref().map(|folder| format!("in {}", folder.display())));
-    lines.extend(report.grew.then(|| "the file changed after its verdict, and what changed was not loaded".into()));
+    lines.extend(standing.meaning().map(String::from));
     for member in &report.members {
         let Counts { read, loaded, rejected, discarded, .. } = member.counts;
         let counts = format!("{read} read, {loaded} loaded, {rejected} rejected, {discarded} discarded");
-        lines.push(format!("{}: {}, {counts}", member.name, member.outcome));
+        lines.push(format!("{}: {}, {counts}", member_path(member), member.outcome));
         lines.extend(
             member.reason.iter().filter(|own| report.reason.as_ref() != Some(own)).map(|reason| format!("  {reason}")),
         );
@@ -100,10 +134,11 @@ fn print_detail(Detail { report, folder, history }: &Detail) {
             lines
                 .push(format!("  {} rejected, first record {}: {column}{}", kind.count, kind.first_record, kind.cause));
         }
+        lines.extend(notes_on_rejects(member).iter().map(|note| format!("  {note}")));
     }
     lines.extend(history.iter().map(action_line));
     lines.extend(report.next_step());
-    say!("{}", outcome_line(report));
+    say!("{}", standing_line(report, *standing));
     lines.iter().for_each(|line| say!("  {}", printable(line)));
     say!();
 }

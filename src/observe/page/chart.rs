@@ -1,53 +1,78 @@
-//! Records an hour, as an SVG bar chart.
+//! A day of deliveries, as bars.
+
+use std::fmt::Write;
 
 use jiff::{SignedDuration, Timestamp};
+use maud::{Html, html};
 
-use super::html::{Html, html};
-use crate::ledger::Hour;
+use super::address::Address;
+use super::parts::{counted, number};
+use crate::ledger::{Day, Tally};
 
-pub const HOURS: i64 = 24;
-const STEP: i64 = 44;
-const HEIGHT: u64 = 110;
-const TOP: u64 = 20;
+/// Even one record shows.
+fn height(records: u64, most: u64, full: u64) -> u64 {
+    (records * full).div_ceil(most.max(1)).max(records.min(1) * 2)
+}
 
-pub fn chart(first: Timestamp, hours: &[Hour]) -> Html {
-    let most = hours.iter().map(|hour| hour.loaded + hour.rejected).max().unwrap_or(0).max(1);
-    // Even one record shows.
-    let height = |records: u64| (records * HEIGHT).div_ceil(most).max(records.min(1) * 2);
-    let column = |index: i64| {
-        let start = first + SignedDuration::from_hours(index);
-        let hour = hours.iter().find(|hour| hour.start == start).copied().unwrap_or_default();
-        let (left, time) = ((index * STEP).to_string(), start.strftime("%H:%M").to_string());
-        let bar = |class: &str, base: u64, height: u64| {
-            let top = (TOP + HEIGHT).saturating_sub(base + height).to_string();
-            html!("<rect class={} x=4 y={} width=36 height={} />", class, top, height.to_string())
-        };
-        html!(
-            "<g transform='translate({})'><title>{} UTC: {} deliveries, {} failed or held; {} records loaded, {} rejected</title>\
-             <rect class=back width=44 height=150 />{}{}<text x=22 y=146>{}</text><text class=bad x=22 y=12>{}</text></g>",
-            left,
-            &time,
-            hour.deliveries,
-            hour.in_error,
-            hour.loaded,
-            hour.rejected,
-            bar("loaded", 0, height(hour.loaded)),
-            bar("rejected", height(hour.loaded), height(hour.rejected)),
-            (index % 2 == 1).then_some(&time),
-            (hour.in_error > 0).then(|| html!("✕ {}", hour.in_error)),
-        )
+fn most_records(day: &Day) -> u64 {
+    day.iter().map(|hour| hour.loaded + hour.rejected).max().unwrap_or(0)
+}
+
+/// For a feed's line. A mark below the line is an hour with trouble.
+pub fn small(day: &Day) -> Html {
+    let (most, mut bars, mut marks) = (most_records(day), String::new(), String::new());
+    for (hour, left) in day.iter().zip((2..).step_by(4)) {
+        if hour.loaded > 0 {
+            _ = write!(bars, "M{left} 16v-{}", height(hour.loaded, most, 16));
+        }
+        if hour.troubles() > 0 {
+            _ = write!(marks, "M{left} 18v4");
+        }
+    }
+    html! {
+        svg .spark viewBox="0 0 96 22" aria-hidden="true" {
+            path .axis d="M0 16.5h96" {}
+            path .bars d=(bars) {}
+            @if !marks.is_empty() { path .marks d=(marks) {} }
+        }
+    }
+}
+
+/// Each hour that had deliveries is a link to them, within `list`.
+pub fn large(first: Timestamp, day: &Day, list: &Address) -> Html {
+    let most = most_records(day);
+    let bars = |hour: &Tally| {
+        html! {
+            @if hour.troubles() > 0 { span .bad { "✕" (hour.troubles()) } }
+            @if hour.rejected > 0 { i .rejected style={ "height:" (height(hour.rejected, most, 96)) "px" } {} }
+            i .loaded style={ "height:" (height(hour.loaded, most, 96)) "px" } {}
+        }
     };
-    let sum = |count: fn(&Hour) -> u64| hours.iter().map(count).sum::<u64>();
-    html!(
-        "<p>{} deliveries, <span class=bad>{} failed or held</span>. Records: <span class=good>{} loaded</span>, \
-         <span class=warn>{} rejected</span>. <span class=dim>The tallest bar is {}.</span></p>\
-         <svg viewBox='0 0 1056 150' role=img aria-label='Records loaded and rejected in each hour'>{}\
-         <line x2=1056 y1=130 y2=130 /></svg>",
-        sum(|hour| hour.deliveries),
-        sum(|hour| hour.in_error),
-        sum(|hour| hour.loaded),
-        sum(|hour| hour.rejected),
-        most,
-        Html::from_iter((0..HOURS).map(column)),
-    )
+    html! {
+        ol .chart aria-label="Records in each hour" {
+            @for (hour, index) in day.iter().zip(0..) {
+                @let start = first + SignedDuration::from_hours(index);
+                @let clock = start.strftime("%H:%M").to_string();
+                li data-time=(clock) {
+                    @if hour.deliveries > 0 {
+                        @let words = format!(
+                            "{clock}: {}, {} failed, held or incomplete; {} loaded, {} rejected",
+                            counted(hour.deliveries, "delivery", "deliveries"),
+                            number(hour.troubles()),
+                            counted(hour.loaded, "record", "records"),
+                            number(hour.rejected),
+                        );
+                        @let target = list.with("since", start).with("until", start + SignedDuration::from_hours(1));
+                        a href=(target.href()) title=(words) aria-label=(words) { (bars(hour)) }
+                    }
+                }
+            }
+        }
+        p .legend {
+            span { i .loaded {} " records loaded" }
+            span { i .rejected {} " rejected" }
+            span { span .bad { "✕" } " deliveries failed, held or incomplete" }
+            span { "The tallest bar is " (counted(most, "record", "records")) "." }
+        }
+    }
 }

@@ -1,150 +1,114 @@
 //! The status page. It has no script and no outside asset, and only reads.
 
+mod address;
 mod chart;
-mod html;
-mod views;
+mod delivery;
+mod feed;
+mod front;
+mod inboxes;
+mod list;
+mod parts;
+mod summary;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
-use tokio::sync::Semaphore;
+use hyper::StatusCode;
+use maud::html;
 
+use super::health::Health;
 use super::{Observer, Setup, blocking, within};
-use crate::config::Config;
 use crate::ledger::Filter;
-use crate::model::{Outcome, Result};
-use crate::operate::{Books, sightings};
-use html::{Html, html};
+use crate::model::Result;
+use crate::operate::Books;
+use address::Address;
+use inboxes::Search;
+use list::List;
+use parts::Page;
+use summary::Summary;
 
-const LISTED: usize = 50;
-/// After this the page goes without what has not answered.
+/// After this the page goes without the ledger.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// For a search that a person has asked to go further back than usual.
+const LONG_PATIENCE: Duration = Duration::from_secs(60);
 
-/// A hung mount keeps one thread, however often the page is asked for.
-static INBOX_READERS: Semaphore = Semaphore::const_new(1);
-
-#[derive(Default, Clone)]
-struct Query {
-    text: String,
-    feed: String,
-    outcome: String,
-    before: String,
-    delivery: String,
-}
-
-impl Query {
-    fn parse(text: &str) -> Self {
-        let mut pairs: BTreeMap<_, _> = form_urlencoded::parse(text.as_bytes()).collect();
-        let [text, feed, outcome, before, delivery] = ["q", "feed", "outcome", "before", "delivery"]
-            .map(|key| pairs.remove(key).unwrap_or_default().trim().replace('\0', ""));
-        Self { text, feed, outcome, before, delivery }
-    }
-
-    fn is_overview(&self) -> bool {
-        [&self.text, &self.outcome, &self.before, &self.delivery].iter().all(|value| value.is_empty())
-    }
-}
-
-fn given(value: &str) -> Option<&str> {
-    Some(value).filter(|value| !value.is_empty())
-}
-
-#[derive(Default)]
-struct FromLedger {
-    last_loaded: BTreeMap<String, Option<Timestamp>>,
-    sections: Html,
-}
-
-pub async fn render(observer: &Observer, query: &str) -> String {
-    let (setup, query) = (observer.setup(), Query::parse(query));
-    let (ledger, inboxes) = tokio::join!(
-        within(PATIENCE, "the database", ask_ledger(&setup, query.clone())),
-        within(PATIENCE, "an inbox", look_in_inboxes(setup.config.clone(), query.clone()))
-    );
-    let ledger = ledger.unwrap_or_else(|fault| FromLedger {
-        sections: views::problem(&format!("The ledger cannot be read: {fault}")),
-        ..FromLedger::default()
-    });
-    let feeds = query
-        .delivery
-        .is_empty()
-        .then(|| views::section("Feeds", views::feeds(&observer.health(), &ledger.last_loaded)));
-    let inboxes = inboxes.unwrap_or_else(|fault| views::problem(&format!("The inboxes cannot be searched: {fault}")));
-    views::document(&setup.config, &query, html!("{}{}{}", feeds, inboxes, ledger.sections)).to_string()
-}
-
-async fn look_in_inboxes(config: Arc<Config>, query: Query) -> Result<Html> {
-    if query.text.is_empty() {
-        return Ok(Html::default());
-    }
-    let turn = INBOX_READERS.acquire().await;
-    blocking(move || {
-        let _turn = turn;
-        let mut seen = Vec::new();
-        for feed in config.feeds.iter().filter(|feed| given(&query.feed).is_none_or(|name| name == feed.name)) {
-            seen.extend(sightings(feed, &query.text)?);
+pub async fn render(observer: &Observer, query: &str) -> (StatusCode, String) {
+    let (setup, address, feeds) = (observer.setup(), Address::parse(query), observer.health());
+    let chosen = address.get("feed").map(|name| feeds.iter().find(|health| health.feed == name).ok_or(name));
+    let (status, page) = match (address.get("delivery"), chosen.transpose()) {
+        (Some(id), _) => delivery_page(&setup, id).await,
+        (_, Err(name)) => not_found(&format!("There is no feed {name}.")),
+        (_, Ok(chosen)) if address.is_list() => {
+            list_page(&setup, &address, chosen.map_or(&feeds[..], std::slice::from_ref)).await
         }
-        Ok((!seen.is_empty()).then(|| views::section("Not loaded yet", views::sightings(&seen))).into())
-    })
-    .await
-}
-
-async fn ask_ledger(setup: &Setup, query: Query) -> Result<FromLedger> {
-    let (config, (lease, mut session)) = (setup.config.clone(), setup.page_pool.get().await?);
-    blocking(move || {
-        let read = Books::open(&config, &mut session).and_then(|mut books| read_ledger(&mut books, &config, &query));
-        session.rollback();
-        lease.give_back(session);
-        read
-    })
-    .await
-}
-
-fn read_ledger(books: &mut Books, config: &Config, query: &Query) -> Result<FromLedger> {
-    if let Some(id) = given(&query.delivery) {
-        let entry = books.deliveries(&Filter { id: Some(id), ..Filter::default() }, 1)?.pop();
-        let detail = entry.map(|entry| books.detail(entry)).transpose()?;
-        let sections = Html::from(detail.as_ref().map(views::detail)).or("The ledger has no such delivery.");
-        return Ok(FromLedger { sections, ..FromLedger::default() });
-    }
-    let last_loaded = config.feeds.iter().map(|feed| Ok((feed.name.clone(), books.last_loaded(&feed.name)?)));
-    let last_loaded = last_loaded.collect::<Result<_>>()?;
-    let mut sections = Vec::new();
-    if query.is_overview() {
-        let this_hour =
-            Timestamp::now().round(jiff::TimestampRound::new().smallest(jiff::Unit::Hour).mode(jiff::RoundMode::Floor));
-        let first = this_hour.unwrap_or_default() - SignedDuration::from_hours(chart::HOURS - 1);
-        let (hours, reasons) = books.activity(first, given(&query.feed))?;
-        sections.push(views::section("The last 24 hours", chart::chart(first, &hours)));
-        let reasons =
-            views::reject_reasons(&reasons[..reasons.len().min(LISTED)]).or("No record was rejected in that time.");
-        sections.push(views::section("Rejects by column", reasons));
-    }
-    sections.push(views::section("Deliveries", listing(books, query)?));
-    Ok(FromLedger { last_loaded, sections: Html::from_iter(sections) })
-}
-
-fn listing(books: &mut Books, query: &Query) -> Result<Html> {
-    let (feeds, before, outcome) =
-        (Vec::from_iter(given(&query.feed)), given(&query.before), Outcome::parse(&query.outcome));
-    let scope = Filter { feeds, before, outcome, ..Filter::default() };
-    let entries = match given(&query.text) {
-        Some(text) => books.search(text, &scope, LISTED)?,
-        None => books.deliveries(&scope, LISTED)?,
+        (_, Ok(Some(health))) => (StatusCode::OK, feed_page(&setup, health).await),
+        (_, Ok(None)) => {
+            let summary = in_ledger(&setup, PATIENCE, |books| Summary::read(books, None)).await;
+            (StatusCode::OK, front::page(&address, &feeds, &summary))
+        }
     };
-    let older = entries.get(LISTED - 1).map(|last| {
-        let pairs = [
-            ("q", &*query.text),
-            ("feed", &query.feed),
-            ("outcome", &query.outcome),
-            ("before", last.report.delivery.as_str()),
-        ];
-        html!(
-            "<p><a href='?{}'>Older</a></p>",
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
-        )
-    });
-    Ok(html!("{}{}", views::deliveries(&entries).or("The ledger has none that match."), older))
+    (status, page.document(&address))
+}
+
+fn not_found(message: &str) -> (StatusCode, Page) {
+    (StatusCode::NOT_FOUND, Page::new("Not found", html! { h1 { "Not found" } p { (message) } }))
+}
+
+async fn delivery_page(setup: &Setup, id: &str) -> (StatusCode, Page) {
+    let id = id.to_owned();
+    let read = move |books: &mut Books| {
+        let entry = books.deliveries(&Filter { id: Some(&id), ..Filter::default() }, 1)?.pop();
+        entry.map(|entry| books.detail(entry)).transpose()
+    };
+    match in_ledger(setup, PATIENCE, read).await {
+        Ok(Some(detail)) => (StatusCode::OK, delivery::page(&detail)),
+        Ok(None) => not_found("The ledger has no such delivery."),
+        Err(fault) => (StatusCode::OK, Page::new("Delivery", html! { h1 { "Delivery" } (parts::no_ledger(&fault)) })),
+    }
+}
+
+async fn feed_page(setup: &Setup, health: &Health) -> Page {
+    let name = health.feed.clone();
+    let read = move |books: &mut Books| Ok((Summary::read(books, Some(&name))?, feed::History::read(books, &name)?));
+    let (ledger, inbox) =
+        tokio::join!(in_ledger(setup, PATIENCE, read), Search::of(&setup.config, std::slice::from_ref(health), ""));
+    feed::page(health, setup.config.feed(&health.feed).ok(), &inbox, ledger)
+}
+
+/// `feeds` are those whose inboxes a search looks into.
+async fn list_page(setup: &Setup, address: &Address, feeds: &[Health]) -> (StatusCode, Page) {
+    let mut names = Vec::from_iter(setup.config.feed_names());
+    names.sort_unstable();
+    let selection = match address.mark().and(address.selection()) {
+        Ok(selection) => selection,
+        Err(fault) => {
+            let message = parts::problem("The filter cannot be used.", &fault);
+            return (StatusCode::BAD_REQUEST, list::page(address, &names, &Search::default(), Err(message)));
+        }
+    };
+    let patience = if selection.needs_a_scan() && selection.since.is_some() { LONG_PATIENCE } else { PATIENCE };
+    let is_first_page = address.get("before").or(address.get("after")).is_none();
+    let (searched, asked) = (if selection.name.is_some() && is_first_page { feeds } else { &[] }, address.clone());
+    let (list, inboxes) = tokio::join!(
+        in_ledger(setup, patience, move |books| List::read(books, &asked)),
+        Search::of(&setup.config, searched, selection.name.unwrap_or_default())
+    );
+    (StatusCode::OK, list::page(address, &names, &inboxes, list.map_err(|fault| parts::no_ledger(&fault))))
+}
+
+async fn in_ledger<T: Send + 'static>(
+    setup: &Setup,
+    patience: Duration,
+    read: impl FnOnce(&mut Books) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let ask = async {
+        let (config, (lease, mut session)) = (setup.config.clone(), setup.page_pool.get().await?);
+        blocking(move || {
+            let answer = Books::open(&config, &mut session).and_then(|mut books| read(&mut books));
+            session.rollback();
+            lease.give_back(session);
+            answer
+        })
+        .await
+    };
+    within(patience, "the database", ask).await
 }

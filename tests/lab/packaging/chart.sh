@@ -64,6 +64,8 @@ test_chart() {
   objects=$(helm template dropload "${everything[@]}")
   has "$objects" 'runbook_url: https://git.example.com/dropload/docs/runbook.md#droploaddown' role-arn
   [[ $(helm template dropload "${everything[@]}" --set docsUrl=) != *runbook_url:* ]] || fail "a rule's link has no address"
+  has "$objects" '{"name":"DROPLOAD_PAGE","value":"local"}' Europe/Paris
+  has "$(helm template dropload "${everything[@]}" --set statusPage.public=true)" '{"name":"DROPLOAD_PAGE","value":"public"}'
   refuses 'serviceAccount.create=true' validate "${everything[@]}" --set serviceAccount.create=false
   refuses 'set either volume' validate "${chart[@]}"
   refuses 'the chart writes them' validate "${everything[@]}" --set-literal 'config=[http]'

@@ -36,7 +36,8 @@ spec:
         - name: dropload
           image: {{ required "set image.repository" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          env: {{ toJson .Values.env }}
+          {{- $page := dict "name" "DROPLOAD_PAGE" "value" ((.Values.statusPage).public | toString | eq "true" | ternary "public" "local") }}
+          env: {{ prepend (.Values.env | default list) $page | toJson }}
           resources: {{ toJson .Values.resources }}
           securityContext:
             allowPrivilegeEscalation: false

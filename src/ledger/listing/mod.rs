@@ -1,14 +1,28 @@
 //! Lists of deliveries, for people and for the commands that go through many.
 
+mod names;
+mod standing;
+mod timeline;
+
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 
+pub use names::folded;
+pub use standing::Standing;
+pub use timeline::{Listed, Mark, Selection};
+pub(super) use timeline::{VERDICTS, quoted};
+
 use super::deliveries::entry;
-use super::sql::{LIST_SIZE, LedgerSql, placeholders};
+use super::sql::{LIST_SIZE, LedgerSql, padded_list, placeholders};
 use super::{Entry, Ledger};
 use crate::db::{Param, Session};
 use crate::model::{Outcome, Result};
 
-/// Which deliveries to list. They come newest first.
+/// So many feeds are asked about in one statement.
+const FEEDS_AT_ONCE: usize = 64;
+
+/// Which deliveries to list. They come by their ids, the newest first.
 #[derive(Debug, Clone, Default)]
 pub struct Filter<'a> {
     pub id: Option<&'a str>,
@@ -19,13 +33,9 @@ pub struct Filter<'a> {
     pub file: Option<&'a str>,
     /// The whole name of one of its members.
     pub member: Option<&'a str>,
-    /// Part of the dropped file's name, in any letter case.
-    pub containing: Option<&'a str>,
     /// Only those before this id, to page on.
     pub before: Option<&'a str>,
     pub after: Option<&'a str>,
-    /// Only those whose verdict came at this time or later, or is still to come.
-    pub since: Option<Timestamp>,
 }
 
 /// The index on feeds serves one feed's deliveries in order. For several, the key's own order is quicker.
@@ -44,16 +54,12 @@ pub(super) fn of_feeds(feeds: &[&str]) -> (String, Vec<Param>) {
 
 impl Ledger {
     pub fn deliveries(&self, session: &mut Session, filter: &Filter, most: usize) -> Result<Vec<Entry>> {
-        let like = filter
-            .containing
-            .map(|part| format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_")));
         let has_member = format!("ID IN (SELECT DELIVERY_ID FROM {} WHERE NAME = ?)", self.table("MEMBERS"));
         let tests = [
             ("ID = ?", filter.id),
             ("STATE = ?", filter.outcome.map(Outcome::as_str)),
             ("FILE_NAME = ?", filter.file),
             (&has_member, filter.member),
-            ("UPPER(FILE_NAME) LIKE UPPER(?) ESCAPE '!'", like.as_deref()),
             ("ID < ?", filter.before),
             ("ID > ?", filter.after),
         ];
@@ -62,17 +68,37 @@ impl Ledger {
             condition = format!("{condition} AND {test}");
             params.push(value.into());
         }
-        if let Some(since) = filter.since {
-            condition += " AND (FINISHED_AT >= ? OR STATE = 'loading')";
-            params.push(since.into());
-        }
         let sql = self.select_deliveries(&format!("{condition} ORDER BY ID DESC"));
         session.select_first(most, &sql, &params)?.into_iter().map(entry).collect()
     }
 
     /// When the feed's latest loaded delivery was committed.
     pub fn last_loaded(&self, session: &mut Session, feed: &str) -> Result<Option<Timestamp>> {
-        let filter = Filter { feeds: vec![feed], outcome: Some(Outcome::Loaded), ..Filter::default() };
-        Ok(self.deliveries(session, &filter, 1)?.pop().and_then(|entry| entry.report.finished_at))
+        Ok(self.last_loads(session, &[feed])?.remove(feed))
+    }
+
+    /// The same for many feeds. Those that have loaded nothing are left out.
+    pub fn last_loads(&self, session: &mut Session, feeds: &[&str]) -> Result<HashMap<String, Timestamp>> {
+        let (table, one) = (self.table("DELIVERIES"), self.one_row_after(0));
+        let latest = format!(
+            "SELECT * FROM (SELECT FEED, FINISHED_AT FROM {table} WHERE FEED = ? AND STATE || '' = 'loaded' \
+             AND FINISHED_AT IS NOT NULL ORDER BY FINISHED_AT DESC {one}) L"
+        );
+        let mut times = HashMap::new();
+        for names in feeds.chunks(FEEDS_AT_ONCE).map(padded_list) {
+            for mut row in session.select(&vec![latest.as_str(); names.len()].join(" UNION ALL "), &names)? {
+                times.insert(row.text(), row.time()?);
+            }
+        }
+        Ok(times)
+    }
+
+    /// The end of a query that passes over `count` rows, and gives the next.
+    fn one_row_after(&self, count: usize) -> String {
+        match count {
+            _ if self.is_sqlite => format!("LIMIT 1 OFFSET {count}"),
+            0 => "FETCH FIRST 1 ROWS ONLY".into(),
+            _ => format!("OFFSET {count} ROWS FETCH FIRST 1 ROWS ONLY"),
+        }
     }
 }
