@@ -205,6 +205,9 @@ fn an_entry_that_takes_a_trouble_but_not_its_end_hears_of_the_next_one() {
 mod crashes {
     use super::*;
 
+    /// Gives the id of each message that has arrived.
+    type Ids<'a> = &'a dyn Fn() -> Vec<String>;
+
     #[track_caller]
     fn die_at(site: &Site, point: &str) {
         let run = site.finish(site.command(&["run", "--once"]).env("DROPLOAD_FAILPOINT", point));
@@ -220,7 +223,7 @@ mod crashes {
         site.sql(CALLS_TABLE);
         let mail_ids = || server.received().iter().map(|mail| mail.body.lines().next().unwrap().to_owned()).collect();
         let ids_in = |alerts: Vec<Value>| alerts.iter().map(|alert| alert["id"].to_string()).collect();
-        let ways: [(&str, usize, &dyn Fn() -> Vec<String>); 5] = [
+        let ways: [(&str, usize, Ids); 5] = [
             (COMMAND, 2, &|| ids_in(calls(&site))),
             (&hook_at(&hook), 2, &|| ids_in(hook.alerts())),
             ("mail = 'team@example.com'", 2, &mail_ids),
