@@ -139,7 +139,7 @@ impl Scheduler {
         let wanted = match health.suspension {
             Some(Suspension::Window { .. }) => None,
             // If the database has been down, some feed must log in again to learn that a pause is over.
-            Some(Suspension::Pause { .. }) => Some(upkeep.due_at).filter(|_| !upkeep.is_running && !scans.is_pending()),
+            Some(Suspension::Pause { .. }) => (!upkeep.is_running && !scans.is_pending()).then_some(upkeep.due_at),
             None => {
                 let upkeep = (wants_upkeep && !upkeep.is_running).then_some(upkeep.due_at);
                 queue.next_turn(health.pause()).into_iter().chain(upkeep).min()

@@ -68,8 +68,8 @@ pub fn prove(feed: &Feed, session: &mut Session) -> Result<()> {
 }
 
 pub fn check(feed: &Feed) -> Result<()> {
+    let committing_dynamic_sql = Regex::new(COMMITTING_DYNAMIC_SQL).expect("a valid expression");
     for (key, sql, values) in statements(feed) {
-        let committing_dynamic_sql = Regex::new(COMMITTING_DYNAMIC_SQL).expect("a valid expression");
         let words = words(sql);
         let is_known = words.first().is_some_and(|first| BLOCKS.iter().chain(&STATEMENTS).any(|known| known == first));
         let commits =

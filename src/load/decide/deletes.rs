@@ -183,12 +183,10 @@ impl<'a> Deletes<'a> {
         let mut corrected = self.corrected_loads();
         let members = (0..survey.members.len()).filter(|_| intent.replaces);
         corrected.extend(members.flat_map(|index| self.relatives.versions_in_its_place(index)).map(|it| it.index));
-        for index in 0..survey.members.len() {
+        for (index, member) in survey.members.iter().enumerate() {
             let is_twin = self.relatives.twins_of(index).next().is_some();
             // A merge has no rows of its own to be swapped.
-            if survey.members[index].merges()
-                || self.resumed.contains_key(&index)
-                || is_twin && !always_replaces && !loads_duplicates
+            if member.merges() || self.resumed.contains_key(&index) || is_twin && !always_replaces && !loads_duplicates
             {
                 continue;
             }

@@ -6,7 +6,7 @@ use super::{Scope, Verification};
 use crate::config::Feed;
 use crate::ledger::Load;
 use crate::load::{FeedPlan, RowSet, Tests, count_by};
-use crate::model::{DeliveryId, Name, Result, TableName};
+use crate::model::{DeliveryId, Fault, Name, Result, TableName};
 use crate::operate::Books;
 
 /// The rows that the ledger has under one set of values.
@@ -44,7 +44,10 @@ impl Books<'_> {
     pub(super) fn verify_tables(&mut self, scope: &Scope, out: &mut Verification) -> Result<()> {
         let mut tables = BTreeMap::new();
         for feed in &scope.feeds {
-            let plan = FeedPlan::new(feed, &self.config.database)?;
+            // One team's mistake must not keep the other feeds from being verified.
+            let plan = FeedPlan::new(feed, &self.config.database);
+            let unverified = |fault: &Fault| format!("the tables of feed {} cannot be compared: {fault}", feed.name);
+            let Ok(plan) = plan.inspect_err(|fault| out.differ(None, unverified(fault))) else { continue };
             for table in plan.tables() {
                 tables.entry(self.session.describe(table)?.resolved).or_insert(table.clone());
             }
