@@ -6,7 +6,9 @@ use clap::Args;
 
 use super::text::{counted, printable};
 use super::{Reporting, Status, print_json};
+use crate::config::Feed;
 use crate::db::Connector;
+use crate::inbox;
 use crate::model::{Fault, Name, Result, TableName};
 use crate::operate::compare::{Change, Comparison, Difference, Options, Record, TableComparison, compare_files};
 
@@ -44,8 +46,11 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     let config = arguments.reporting.config.load()?;
     let mut feeds = config.feeds_named(arguments.feed.as_deref())?;
     if feeds.len() > 1 {
-        let name = |file: &PathBuf| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        feeds.retain(|feed| arguments.files.iter().all(|file| feed.pattern.matches(&name(file))));
+        let takes = |feed: &Feed, path: &PathBuf| match path.is_dir() {
+            true => inbox::files_under(feed, path).is_ok_and(|files| !files.is_empty()),
+            false => feed.pattern.matches(&inbox::inbox_name(feed, path).to_string_lossy()),
+        };
+        feeds.retain(|feed| arguments.files.iter().all(|path| takes(feed, path)));
     }
     let [feed] = feeds[..] else { return Err(Fault::setup("say which feed the files belong to, with --feed")) };
     let options = Options {
@@ -58,7 +63,7 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     session.set_action("compare");
     let mut found = compare_files(feed, &config.database, &arguments.files, &options, &mut session)?;
     if arguments.shared_tables {
-        found.tables.iter_mut().for_each(TableComparison::allow_other_rows);
+        found.tables.iter_mut().filter(|table| !table.is_by_lineage).for_each(TableComparison::allow_other_rows);
     }
     if arguments.reporting.json {
         let Comparison { members, tables, notes } = &found;
@@ -83,6 +88,9 @@ fn print(found: &Comparison) {
             "note",
             &format!("{}: {rejected} rejected, with no row expected: {first}", named(&member.file, &member.member)),
         );
+    }
+    for member in found.unreadable() {
+        line("DIFFERS", &format!("{}: every record was rejected", named(&member.file, &member.member)));
     }
     found.tables.iter().for_each(print_table);
     let [read, rejected, discarded] = found.members.iter().fold([0; 3], |[read, rejected, discarded], member| {

@@ -1,12 +1,25 @@
 //! A notify entry's `command`. Whatever a sender calls a file, that text stays within one argument and is no option.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::{NOTIFY_VALUES, OWN_VALUES, template};
 use crate::config::{Feed, Origin};
 use crate::model::Template;
 
-const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "zsh", "csh"];
+/// Programs that run an argument as a script, each with the letter of the option that gives it.
+const INTERPRETERS: [(&str, char); 11] = [
+    ("sh", 'c'),
+    ("bash", 'c'),
+    ("dash", 'c'),
+    ("ash", 'c'),
+    ("ksh", 'c'),
+    ("zsh", 'c'),
+    ("csh", 'c'),
+    ("python", 'c'),
+    ("perl", 'e'),
+    ("ruby", 'e'),
+    ("node", 'e'),
+];
 /// Programs read these as the start of an option, or of a file of options.
 const OPTION_MARKS: [char; 3] = ['-', '+', '@'];
 /// Stands for a sender's text while an argument is examined.
@@ -35,14 +48,25 @@ impl Command {
         }
         let arguments = arguments.iter().map(|text| template(text, feed)).collect::<Result<Vec<_>, _>>()?;
         let marked = Vec::from_iter(arguments.iter().map(marked));
-        let is_shell = |word: &String| SHELLS.iter().any(|shell| Path::new(word).ends_with(shell));
+        let programs = words.iter().filter_map(|word| word.rsplit('/').next());
+        let programs = Vec::from_iter(
+            programs.map(|name| name.trim_end_matches(|next: char| next.is_ascii_digit() || next == '.')),
+        );
+        let letters =
+            Vec::from_iter(INTERPRETERS.iter().filter(|(name, _)| programs.contains(name)).map(|(_, letter)| *letter));
         let is_script = |[option, script]: &[String; 2]| {
-            option.starts_with('-') && !option.starts_with("--") && option.contains('c') && script.contains(MARK)
+            option.starts_with('-')
+                && !option.starts_with("--")
+                && option.contains(&letters[..])
+                && script.contains(MARK)
         };
         if marked.iter().any(|text| text.starts_with('-') && text.trim_start_matches('-').starts_with(MARK)) {
             return Err("a placeholder straight after a dash would let a sender choose the option".into());
-        } else if words.iter().any(is_shell) && marked.array_windows().any(is_script) {
-            return Err("a shell would run a sender's text: pass it after the script, and use \"$1\" there".into());
+        } else if marked.array_windows().any(is_script) {
+            return Err(
+                "a shell or interpreter would run a sender's text: pass it after the script, and use \"$1\" there"
+                    .into(),
+            );
         }
         let mut command = Self { program: program.into(), folder: ".".into(), arguments };
         origin.resolve(&mut command.folder);

@@ -9,8 +9,8 @@ mod report;
 mod stored;
 mod table;
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 pub use report::{Change, Comparison, Difference, Record, TableComparison};
@@ -53,10 +53,16 @@ pub fn compare_files(
     for path in paths {
         let files = if path.is_dir() { inbox::files_under(feed, path)? } else { vec![path.clone()] };
         if files.is_empty() {
-            return Err(Fault::setup(format!("no file under {} matches {}", path.display(), feed.pattern)));
+            return Err(Fault::setup(format!(
+                "no file under {} matches {}, outside the folders of dropload's own deliveries, which `verify --values` compares",
+                path.display(),
+                feed.pattern
+            )));
         }
         all.extend(files);
     }
+    let mut seen = BTreeSet::new();
+    all.retain(|path| seen.insert(std::fs::canonicalize(path).unwrap_or(path.clone())));
     let originals = Vec::from_iter(inbox::group_paths(feed, all).into_iter().map(Original::Given));
     let comparison = compare(&plan, &originals, options, session)?;
     match (&comparison.tables[..], &options.table, comparison.notes.first()) {

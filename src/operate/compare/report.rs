@@ -20,6 +20,9 @@ pub struct TableComparison {
     pub table: String,
     /// Which of its rows were read, in words.
     pub scope: String,
+    /// Only rows that name these files were read, so none of them is from elsewhere.
+    #[serde(skip)]
+    pub is_by_lineage: bool,
     pub rows_in_files: u64,
     pub rows_in_table: u64,
     pub equal: u64,
@@ -85,7 +88,12 @@ fn as_map<S: serde::Serializer>(values: &Values, serializer: S) -> Result<S::Ok,
 
 impl Comparison {
     pub fn difference_count(&self) -> u64 {
-        self.tables.iter().map(TableComparison::difference_count).sum()
+        self.tables.iter().map(TableComparison::difference_count).sum::<u64>() + self.unreadable().count() as u64
+    }
+
+    /// The members with nothing but rejects. That is no agreement, since a load of one would fail.
+    pub fn unreadable(&self) -> impl Iterator<Item = &MemberCounts> {
+        self.members.iter().filter(|member| member.rejected > 0 && member.rejected + member.discarded == member.read)
     }
 }
 

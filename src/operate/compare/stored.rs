@@ -57,6 +57,10 @@ impl Selection {
         self.found_by.contains_key(&Vec::new())
     }
 
+    pub fn is_by_lineage(&self) -> bool {
+        self.condition.is_none() && !self.takes_every_row()
+    }
+
     pub fn in_words(&self, table: &Table) -> String {
         let columns = BTreeSet::from_iter(self.found_by.keys().flatten());
         let names = Vec::from_iter(columns.into_iter().map(|column| table.columns[*column].name.to_string()));

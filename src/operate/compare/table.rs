@@ -219,6 +219,7 @@ impl Matched {
         }
         let mut report = TableComparison {
             table: expected.selection.label.clone(),
+            is_by_lineage: expected.selection.is_by_lineage(),
             scope: expected.selection.in_words(table),
             rows_in_files: in_files,
             rows_in_table: in_table,
