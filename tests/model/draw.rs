@@ -143,12 +143,27 @@ fn with_two_folders(mut scenario: Scenario) -> Scenario {
     scenario
 }
 
+/// A feed that marks no rows ends with a correction that is to take their place, which is as rare by chance.
+fn with_swap_of_unmarked_rows(mut scenario: Scenario) -> Scenario {
+    let text = Text { series: 4, rows: 4, edit: Edit::None };
+    let member = Member { entry: Entry::Items, stem: 'c', folder: "", text };
+    if scenario.feeds[0].marks == (Marks { delivery: false, file: false }) {
+        scenario.operations.extend([
+            Operation::Drop(Zip { feed: 0, day: 1, members: vec![member] }),
+            Operation::Resend { back: 0, variations: vec![Variation::Edit(0, Edit::FirstRow)] },
+            Operation::Retry { back: 0, flags: Flags { force: false, replace: true }, mends: false },
+        ]);
+    }
+    scenario
+}
+
 pub fn scenario() -> impl Strategy<Value = Scenario> {
     prop_oneof![
         24 => proptest::strategy::Union::new(THEMES.map(scenario_with)),
         1 => scenario_with(&[Entry::Parent, Entry::Child]).prop_map(with_forced_cascade),
         1 => scenario_with(&[Entry::Items]).prop_map(with_two_folders),
     ]
+    .prop_map(with_swap_of_unmarked_rows)
 }
 
 fn scenario_with(entries: &'static [Entry]) -> impl Strategy<Value = Scenario> {

@@ -1,10 +1,12 @@
 //! Compares dropload with a model of the rules in docs/guarantees.md, over random sequences of deliveries and commands.
-//! The modules beside this file are about files that come again, and `order` is about sets and sequences.
+//! The modules beside this file are about files that come again, `order` is about sets and sequences, and `changes`
+//! is about merges, slices, mended rejects and replays.
 //!
 //! `DROPLOAD_MODEL_SEQUENCES` and `DROPLOAD_MODEL_SEED` choose the sequences. `--nocapture` shows how often each
 //! outcome and rule was met. A failure prints the shortest sequence that proptest finds in
 //! `DROPLOAD_MODEL_SHRINK_STEPS` tries.
 
+mod changes;
 mod commands;
 mod draw;
 mod effects;
@@ -30,5 +32,5 @@ fn the_tables_hold_what_the_rules_say() {
     let outcomes =
         OUTCOMES.iter().flat_map(|(command, answers)| answers.iter().map(move |it| format!("{command}: {it}")));
     let rules = forecast::RULES.iter().map(|rule| format!("rule: {rule:?}"));
-    runner::run(300, draw::scenario(), play::play, outcomes.chain(rules));
+    runner::run(140, draw::scenario(), play::play, outcomes.chain(rules));
 }

@@ -63,17 +63,42 @@ impl Replica {
 }
 
 impl Replicas {
-    /// `feed` is the feed's keys in TOML, and `tables` is a script.
-    pub fn new(count: usize, feed: String, tables: &str) -> Self {
+    /// `feed` is the feed's keys in TOML, `files` go beside the configuration, and `tables` is a script.
+    pub fn new(count: usize, feed: String, files: &[(&str, String)], tables: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("inbox")).unwrap();
+        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
         let script = format!("PRAGMA synchronous = OFF; {tables}");
         rusqlite::Connection::open(folder.path().join("db")).unwrap().execute_batch(&script).unwrap();
-        let config = read_settings(folder.path(), &feed);
+        Self::start(count, feed, folder)
+    }
+
+    fn start(count: usize, settings: String, folder: tempfile::TempDir) -> Self {
+        let config = read_settings(folder.path(), &settings);
         let connector = Connector::new(&config.database, None).unwrap();
         let session = connector.connect().unwrap();
         let replicas = (0..count).map(|_| Replica::new(&config)).collect();
-        Self { settings: feed, config, replicas, connector, session, last_id: None, folder }
+        Self { settings, config, replicas, connector, session, last_id: None, folder }
+    }
+
+    pub fn back_up(&self) {
+        let (database, copy) = (self.folder.path().join("db"), self.folder.path().join("copy"));
+        rusqlite::Connection::open(database).unwrap().execute("VACUUM INTO ?", [copy.to_str()]).unwrap();
+        fs::rename(copy, self.folder.path().join("backup")).unwrap();
+    }
+
+    /// Stops the replicas, puts the latest backup in the database's place, and starts them again.
+    pub fn restored(self) -> Self {
+        let Self { settings, replicas, session, connector, last_id, folder, .. } = self;
+        drop((session, connector));
+        assert!(!folder.path().join("db-wal").exists(), "a connection is still open");
+        fs::copy(folder.path().join("backup"), folder.path().join("db")).unwrap();
+        Self { last_id, ..Self::start(replicas.len(), settings, folder) }
+    }
+
+    pub fn execute(&mut self, sql: &str) {
+        self.session.execute(sql, &[]).unwrap();
+        self.session.commit().unwrap();
     }
 
     pub fn in_inbox(&self, name: &str) -> PathBuf {
@@ -81,13 +106,13 @@ impl Replicas {
     }
 
     /// Uploads under a temporary name, and renames.
-    pub fn send(&self, name: &str, text: &str) {
+    pub fn send(&self, name: &str, bytes: impl AsRef<[u8]>) {
         let (upload, path) = (self.folder.path().join("upload"), self.in_inbox(name));
         let folder = path.parent().unwrap();
         fs::create_dir_all(folder).unwrap();
         let changed_at = || folder.metadata().map(|it| (it.ctime(), it.ctime_nsec())).unwrap();
         let before = changed_at();
-        fs::write(&upload, text).unwrap();
+        fs::write(&upload, bytes).unwrap();
         fs::rename(upload, &path).unwrap();
         // A change within one tick of a coarse clock is seen only by a later scan, which would make runs differ.
         while changed_at() == before {
@@ -148,8 +173,9 @@ impl Replicas {
         ensure(found == expected, || format!("in {table},\nexpected {expected:?}\n but got {found:?}"))
     }
 
-    pub fn verify(&mut self) -> Result<(), String> {
-        let scope = Scope { feeds: vec![&self.config.feeds[0]], reads_files: true, allows_other_rows: false };
+    pub fn verify(&mut self, allows_other_rows: bool) -> Result<(), String> {
+        let scope =
+            Scope { feeds: vec![&self.config.feeds[0]], reads_files: true, allows_other_rows, compares_values: false };
         let differences = Books::open(&self.config, &mut self.session).unwrap().verify(&scope).unwrap().differences;
         ensure(differences.is_empty(), || format!("verify finds {differences:?}"))
     }

@@ -28,6 +28,14 @@ impl<'a> Story<'a> {
         *self.tally.entry(what.into()).or_default() += 1;
     }
 
+    /// Whether a case is one in which dropload is known to break a rule. It is counted, and the caller steps round it.
+    pub fn leaves_out(&mut self, is_met: bool, fault: &str) -> bool {
+        if is_met {
+            self.count(format!("left out, since {fault}"));
+        }
+        is_met
+    }
+
     pub fn end(self, result: Result<(), String>) -> Result<(), String> {
         result.map_err(|difference| format!("\n{}\n{difference}\n", self.lines.join("\n")))
     }
@@ -35,6 +43,11 @@ impl<'a> Story<'a> {
 
 pub fn ensure(holds: bool, difference: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(difference()) }
+}
+
+/// Counts back among the numbers below `count` that fit, and wraps round.
+pub fn nth_latest(back: usize, count: usize, fits: impl Fn(&usize) -> bool) -> Option<usize> {
+    Vec::from_iter((0..count).rev().filter(fits)).into_iter().cycle().nth(back)
 }
 
 pub fn chance(probability: f64) -> impl Strategy<Value = bool> {

@@ -12,7 +12,7 @@ use dropload::operate::{Books, RetryOptions};
 use super::rules::{Delivery, Files, State};
 use super::scenario::*;
 use crate::replicas::Replicas;
-use crate::runner::{Story, Tally, ensure};
+use crate::runner::{Story, Tally, ensure, nth_latest};
 use crate::site::answer_for;
 use crate::state::Answer;
 
@@ -59,7 +59,7 @@ pub fn play(scenario: &Scenario, tally: &mut Tally) -> Result<(), String> {
     let columns = "ID NUMBER(1), SENDER VARCHAR2(5), SEQ NUMBER(3), DELIVERY VARCHAR2(26)";
     let tables = KINDS.map(|kind| format!("CREATE TABLE {kind:?} ({columns});").to_uppercase()).concat();
     let mut game = Game {
-        site: Replicas::new(REPLICAS, feed_toml(settings), &tables),
+        site: Replicas::new(REPLICAS, feed_toml(settings), &[], &tables),
         state: State::new(settings.clone()),
         filed: Vec::new(),
         highest_sent: BTreeMap::new(),
@@ -68,7 +68,8 @@ pub fn play(scenario: &Scenario, tally: &mut Tally) -> Result<(), String> {
         scanned_at: [0; REPLICAS],
         story: Story::new(format!("{settings:?}"), tally),
     };
-    let result = operations.iter().try_for_each(|operation| game.apply(operation)).and_then(|()| game.site.verify());
+    let result =
+        operations.iter().try_for_each(|operation| game.apply(operation)).and_then(|()| game.site.verify(false));
     game.story.end(result)
 }
 
@@ -101,9 +102,9 @@ impl Game<'_> {
             Operation::Retry { back, forces, mends } => self.retry(back, forces, mends)?,
             Operation::Undo { back } => {
                 let has_rows = |number: &usize| self.state.loads.iter().any(|load| load.delivery == *number);
-                let Some(number) = self.choose(back, has_rows) else { return Ok(()) };
-                // Left out, because dropload breaks the rule here: the duplicate goes on counting as a loaded number.
-                if self.state.has_duplicate_in_order(self.state.deliveries[number].place) {
+                let Some(number) = nth_latest(back, self.filed.len(), has_rows) else { return Ok(()) };
+                let has_duplicate = self.state.has_duplicate_in_order(self.state.deliveries[number].place);
+                if self.story.leaves_out(has_duplicate, "a duplicate keeps an undone number loaded") {
                     return Ok(());
                 }
                 self.story.tell(format!("undo #{number}"));
@@ -137,13 +138,9 @@ impl Game<'_> {
         Place { sender, number: highest.strict_add_signed(step) }
     }
 
-    fn choose(&self, back: usize, fits: impl Fn(&usize) -> bool) -> Option<usize> {
-        Vec::from_iter((0..self.filed.len()).rev().filter(fits)).into_iter().cycle().nth(back)
-    }
-
     fn send(&mut self, place: Place, kind: Kind, text: Text) {
         self.story.tell(format!("send {} {text:?}", place.path(kind)));
-        self.site.send(&place.path(kind), &text.bytes());
+        self.site.send(&place.path(kind), text.bytes());
         self.state.inbox.insert((place, kind), (text, self.now));
     }
 
@@ -270,7 +267,7 @@ impl Game<'_> {
         let can_be_retried = |number: &usize| {
             matches!(self.state.deliveries[*number].answer, Some(Answer::Held | Answer::Failed | Answer::Undone))
         };
-        let Some(number) = self.choose(back, can_be_retried) else { return Ok(()) };
+        let Some(number) = nth_latest(back, self.filed.len(), can_be_retried) else { return Ok(()) };
         let Delivery { place, files, .. } = &self.state.deliveries[number];
         let (place, mut faulty) = (*place, self.state.lacks(|kind| files.contains_key(&kind)));
         faulty.extend(files.iter().filter(|(_, text)| **text == Text::Bad).map(|(kind, _)| *kind));

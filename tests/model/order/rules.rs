@@ -164,9 +164,11 @@ impl State {
             return only(Answer::Duplicate, &[]);
         }
 
+        // A file with the same name and the same place in the order "is never added to the first".
+        let has_its_place = self.settings.order != Order::Arrival;
         let corrects = |(kind, text): (&Kind, &Text)| {
             let equal_rows = |there: Text| text.values().iter().filter(|value| there.values().contains(value)).count();
-            self.staying(*place, *kind).any(|there| equal_rows(there) * 2 > text.values().len())
+            self.staying(*place, *kind).any(|there| has_its_place || equal_rows(there) * 2 > text.values().len())
         };
         let holds = [
             (self.is_late(*place), "is before one that has loaded"),
