@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -12,6 +12,7 @@ use super::facts::Target;
 use super::insert::{Database, Destination, Inserter};
 use super::merge::Merger;
 use super::plan::{FeedPlan, Fitted, Reader};
+use super::read_ahead::read_ahead;
 use super::sampler::Sampler;
 use super::slice::Slicing;
 use super::totals::{self, Sums};
@@ -442,24 +443,4 @@ pub fn sequence_starts(plan: &ControlPlan, session: &mut Session) -> Result<Vec<
         );
     }
     Ok(starts)
-}
-
-/// Runs `read` on another thread, a chunk ahead of `sink`.
-fn read_ahead(
-    read: impl FnOnce(&mut dyn FnMut(&mut Chunk) -> Result<()>) -> Result<Summary> + Send,
-    sink: &mut dyn FnMut(&mut Chunk) -> Result<()>,
-) -> Result<Summary> {
-    let ((full_sender, full), (spent_sender, spent)) = (mpsc::sync_channel(0), mpsc::channel());
-    std::thread::scope(|scope| {
-        let reader = scope.spawn(move || {
-            read(&mut |chunk| {
-                full_sender.send(std::mem::take(chunk)).map_err(|_| Fault::passing("the load has stopped"))?;
-                *chunk = spent.try_recv().unwrap_or_default();
-                Ok(())
-            })
-        });
-        let sunk =
-            full.into_iter().try_for_each(|mut chunk: Chunk| sink(&mut chunk).map(|()| drop(spent_sender.send(chunk))));
-        sunk.and(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })
 }

@@ -27,6 +27,7 @@ mod merge;
 mod pauses;
 mod plan;
 mod preview;
+mod read_ahead;
 mod refusals;
 mod reject_spool;
 mod resubmission;
