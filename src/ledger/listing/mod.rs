@@ -79,7 +79,7 @@ impl Ledger {
 
     /// The same for many feeds. Those that have loaded nothing are left out.
     pub fn last_loads(&self, session: &mut Session, feeds: &[&str]) -> Result<HashMap<String, Timestamp>> {
-        let (table, one) = (self.table("DELIVERIES"), self.one_row_after(0));
+        let (table, one) = (self.table("DELIVERIES"), self.first_rows(1));
         let latest = format!(
             "SELECT * FROM (SELECT FEED, FINISHED_AT FROM {table} WHERE FEED = ? AND STATE || '' = 'loaded' \
              AND FINISHED_AT IS NOT NULL ORDER BY FINISHED_AT DESC {one}) L"
@@ -93,12 +93,8 @@ impl Ledger {
         Ok(times)
     }
 
-    /// The end of a query that passes over `count` rows, and gives the next.
-    fn one_row_after(&self, count: usize) -> String {
-        match count {
-            _ if self.is_sqlite => format!("LIMIT 1 OFFSET {count}"),
-            0 => "FETCH FIRST 1 ROWS ONLY".into(),
-            _ => format!("OFFSET {count} ROWS FETCH FIRST 1 ROWS ONLY"),
-        }
+    /// The end of a subquery that gives only so many rows.
+    fn first_rows(&self, count: usize) -> String {
+        if self.is_sqlite { format!("LIMIT {count}") } else { format!("FETCH FIRST {count} ROWS ONLY") }
     }
 }

@@ -220,9 +220,11 @@ impl Ledger {
         if let Some(until) = selection.until {
             of = of.and("FINISHED_AT < ?", [until.into()]);
         }
-        let (table, one) = (self.table("DELIVERIES"), self.one_row_after(count));
-        let sql = format!("SELECT FINISHED_AT FROM {table} WHERE {} ORDER BY FINISHED_AT DESC {one}", of.0);
-        session.select(&sql, &of.1)?.pop().map(|mut row| row.time()).transpose()
+        let (table, first) = (self.table("DELIVERIES"), self.first_rows(count + 1));
+        let latest = format!("SELECT FINISHED_AT FROM {table} WHERE {} ORDER BY FINISHED_AT DESC {first}", of.0);
+        let sql = format!("SELECT COUNT(*), MIN(FINISHED_AT) FROM ({latest}) L");
+        let Some(mut row) = session.select(&sql, &of.1)?.pop() else { return Ok(None) };
+        if row.number::<usize>()? > count { row.optional_time() } else { Ok(None) }
     }
 
     /// Adds what the deliveries' members tell.
