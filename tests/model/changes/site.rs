@@ -85,7 +85,7 @@ pub fn load(site: &mut Replicas) -> Result<Report, String> {
 
 pub fn detail(site: &mut Replicas, id: &DeliveryId) -> Result<Detail, String> {
     let mut books = site.books();
-    let entry = books.search(id.as_str(), &Filter::default(), 1).unwrap().pop();
+    let entry = books.deliveries(&Filter { id: Some(id.as_str()), ..Filter::default() }, 1).unwrap().pop();
     Ok(books.detail(entry.ok_or(format!("the ledger lacks {id}"))?).unwrap())
 }
 
