@@ -81,7 +81,7 @@ def multiply(database: sqlite3.Connection, folder: Path, count: int) -> None:
     database.execute("BEGIN")
     for table, own in [
         ("DELIVERIES", ["ID", "FILE_NAME"]),
-        ("MEMBERS", ["DELIVERY_ID", "NAME", "NAME_KEY", "LOAD_KEY", "CONTENT_KEY"]),
+        ("MEMBERS", ["DELIVERY_ID", "NAME", "NAME_KEY", "DATA_KEY", "DATA_GUARD", "RECENT_KEY", "RECENT_GUARD"]),
         ("TABLES", ["DELIVERY_ID"]),
     ]:
         cursor = database.execute(f"SELECT * FROM DROPLOAD_{table}")

@@ -109,10 +109,14 @@ pub fn reject_for(fault: &Fault) -> Reject {
         .next()
         .filter(|_| matches!(code, 1400 | 12899 | CHARACTER_LOSS))
         .and_then(|line| line.rsplit('"').nth(1));
+    // Oracle gives the constraint's name in the first brackets, and any values only after that.
+    let first_line = fault.message.lines().next().filter(|_| matches!(code, 1 | 2290..=2292));
+    let constraint = first_line.and_then(|line| Some(line.split_once("constraint (")?.1.split_once(')')?.0));
+    let constraint = constraint.map_or_default(|name| format!(" ({name:.261})"));
     Reject {
         column: named.map(Name::exact),
         detail: Some(fault.message.clone()),
-        ..Reject::new(format!("ORA-{code:05}: {meaning}"))
+        ..Reject::new(format!("ORA-{code:05}: {meaning}{constraint}"))
     }
 }
 

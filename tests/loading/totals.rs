@@ -72,7 +72,7 @@ fn the_name_gives_values_and_the_feeds_sql_shares_the_transaction() {
     site.once().exits(0);
     site.drop_file("other_20240201.csv", "n\n2\n1\n");
     site.once().exits(1);
-    assert_eq!(site.take_failure(), "after_sql: ORA-00001: unique constraint violated");
+    assert_has(&site.take_failure(), "after_sql: ORA-00001: unique constraint violated");
     site.drop_file("undated.csv", "n\n3\n");
     site.once().exits(1);
     assert_has(&site.take_failure(), "the name undated.csv does not match name_pattern");
