@@ -13,9 +13,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harness import measure, report, workspace
-
 from agent import RULE, create_table, drop, get, milliseconds, running
+from harness import measure, report, workspace
 
 FEEDS = 1000
 REJECTS = json.dumps([{"column": "N", "cause": "ORA-01722: invalid number", "count": 2, "first_record": 1}])
