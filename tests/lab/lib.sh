@@ -24,7 +24,8 @@ finish() {
   local status=$?
   stop_servers
   if [ "$status" -eq 0 ] && [ -e "$lab_statements" ]; then
-    "$lab_sqlfluff/bin/python" tests/lab/oracle-standin/parse_statements.py "$lab_statements" >&2 || status=1
+    "$lab_sqlfluff/bin/python" tests/lab/oracle-standin/parse_statements.py "$lab_statements" "$lab_sqlfluff/passed" >&2 ||
+      status=1
   fi
   rm -rf "$lab_scratch"
   exit "$status"

@@ -1,15 +1,18 @@
 """Has sqlfluff's Oracle grammar read each statement in a STATEMENT_LOG, and exits 1 if it cannot read one.
 
-    parse_statements.py LOG
+    parse_statements.py LOG FOLDER
 
 The stand-in translates SQL for PostgreSQL, and so runs some that Oracle would refuse. sqlfluff is independent of both.
+It is slow, and the suites send many of the same statements, so FOLDER remembers those that this check has passed.
 """
 
+import hashlib
 import json
 import re
 import sys
 from pathlib import Path
 
+import sqlfluff
 from sqlfluff.core import Linter
 
 NAME = r'(?:"[^"]+"|[A-Za-z][\w$#]*)'
@@ -59,22 +62,26 @@ def fault_in(sql: str) -> str | None:
     return None
 
 
-def main(log: Path) -> int:
+def main(log: Path, passed: Path) -> int:
+    passed.mkdir(exist_ok=True)
+    this_check = sqlfluff.__version__ + Path(__file__).read_text()
     for sql in NOT_ORACLE:
         assert fault_in(sql), f"the check passes {sql}"
     statements = {normal_form(json.loads(line)) for line in log.read_text().splitlines()}
     read = failed = 0
     for sql in sorted(statements):
         reason = next((reason for pattern, reason in EXCEPTIONS.items() if re.fullmatch(pattern, sql)), None)
+        mark = passed / hashlib.sha256((this_check + sql).encode()).hexdigest()
         if reason:
             print(f"not read, since {reason}: {sql}")
-        elif fault := fault_in(sql):
+        elif not mark.exists() and (fault := fault_in(sql)):
             print(f"NOT ORACLE'S SQL: {sql}\n    {fault}")
             failed += 1
         else:
+            mark.touch()
             read += 1
     print(f"sqlfluff read {read} of {len(statements)} distinct statements, and refused {failed}")
     return 1 if failed else 0
 
 
-sys.exit(main(Path(sys.argv[1])))
+sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))
