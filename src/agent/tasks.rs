@@ -94,7 +94,9 @@ pub async fn follow_pauses(shared: Shared, ledger: Ledger, changes: watch::Sende
             && let Some(leased) = shared.pool.spare().await
         {
             let (pauses, ledger) = (shared.pauses.clone(), ledger.clone());
-            _ = supervise(&shared, leased, (), move |session| pauses.refresh(&ledger, session)).await;
+            let refresh = supervise(&shared, leased, (), move |session| pauses.refresh(&ledger, session));
+            // This is the call that finds an idle connection dead, and it must not keep a load waiting for its place.
+            _ = tokio::time::timeout(shared.pool.connector().settings.connect_timeout, refresh).await;
         }
         let pauses = shared.pauses.all();
         if pauses != told {

@@ -285,7 +285,7 @@ mod tests {
             ("", "on = 'loaded', command = []", "names no program"),
             ("", "on = 'loaded', command = ['/jobs/{file}']", "no placeholder"),
             ("", "on = 'loaded', command = ['job', '--{file}']", "choose the option"),
-            ("", "on = 'loaded', command = ['/bin/sh', '-ec', 'echo {file}']", "a shell would run"),
+            ("", "on = 'loaded', command = ['/bin/sh', '-ec', 'echo {file}']", "a shell or interpreter would run"),
             ("", "webhook = 'http://h/hush'", "no TLS"),
             ("", "mail = 'a@b.example, c@b.example'", "in a list"),
             ("", "mail = '{sender}@b.example'", "by itself"),

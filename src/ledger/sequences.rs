@@ -8,8 +8,6 @@ use super::sql::{LedgerSql, Values};
 use crate::db::{Param, Session};
 use crate::model::{DeliveryId, Gap, Position, Result};
 
-/// A duplicate counts, since the tables hold what its sender meant.
-const HAS_LOADED: &str = "STATE IN ('loaded', 'adopted', 'duplicate')";
 const HAS_NOT_LOADED: &str = "STATE IN ('failed', 'held', 'undone')";
 /// A delivery has no place in the order if its value is longer than this many bytes.
 pub const LONGEST_POSITION: usize = 100;
@@ -49,7 +47,13 @@ impl Ledger {
         feed: &str,
         sender: Option<&str>,
     ) -> Result<Option<(DeliveryId, Position)>> {
-        self.first_in_sequence(session, (feed, sender), &format!("{HAS_LOADED} ORDER BY SEQUENCE_RANK DESC"), &[])
+        // A duplicate counts, since the tables hold what its sender meant, unless that has been undone.
+        let has_loaded = format!(
+            "(STATE IN ('loaded', 'adopted') OR STATE = 'duplicate' AND SEQUENCE_RANK NOT IN \
+             (SELECT SEQUENCE_RANK FROM {} WHERE SEQUENCE_KEY = ? AND STATE = 'undone')) ORDER BY SEQUENCE_RANK DESC",
+            self.table("DELIVERIES")
+        );
+        self.first_in_sequence(session, (feed, sender), &has_loaded, &[sequence_key(feed, sender).as_str().into()])
     }
 
     /// Whether any delivery of the sender has a place in the order.

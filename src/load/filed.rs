@@ -5,6 +5,7 @@ use std::io::Write;
 use std::ops::Not;
 use std::path::{Path, PathBuf};
 
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Feed;
@@ -62,7 +63,13 @@ pub fn write_report(entry: &Entry, path: &Path) -> Result<()> {
 /// Brings a filed delivery's `report.json` up to date, if its folder is there.
 pub fn rewrite_report(feed: &Feed, entry: &Entry) -> Result<()> {
     let Some(folder) = filed_path(feed, entry).filter(|folder| folder.exists()) else { return Ok(()) };
-    let draft = folder.join(".report");
+    let (draft, path) = (folder.join(".report"), folder.join(ReportNames::report_file(&entry.report.file)));
+    // After a restore the archive knows more than the ledger, and `replay` needs it. The ledger's times are to the microsecond.
+    let filed = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<FiledReport>(&bytes).ok());
+    let finished = filed.and_then(|filed| filed.report.finished_at).zip(entry.report.finished_at);
+    if finished.is_some_and(|(filed, known)| filed > known + SignedDuration::from_micros(1)) {
+        return Ok(());
+    }
     write_report(entry, &draft)?;
-    Ok(std::fs::rename(draft, folder.join(ReportNames::report_file(&entry.report.file)))?)
+    Ok(std::fs::rename(draft, path)?)
 }

@@ -127,10 +127,7 @@ impl Merger<'_> {
             // With as many updates as rows, one key that the table has twice could hide another that it lacks.
             let inserted = send(Verb::InsertIfAbsent, &round.upserts)?;
             let repeats = send(Verb::Update, &round.updates)?;
-            if updated + inserted != upserts
-                || repeats != round.updates.len() as u64
-                || deleted > round.deletes.len() as u64
-            {
+            if updated + inserted != upserts || repeats != round.updates.len() as u64 {
                 return Err(Fault::new(Blame::Record, "the table has more than one row with this merge key"));
             }
             merged = merged + Merged { inserted, updated: updated + repeats, deleted };

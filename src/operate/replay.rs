@@ -123,17 +123,19 @@ impl Books<'_> {
         let has_effect = report.members.iter().any(|member| member.outcome.was_loaded())
             || is_undone(report) && plan.may_replace_rows(filed.replaces);
         let mut actions = Vec::new();
-        match &known {
-            _ if has_verdict && is_claimed => return Ok(Vec::new()),
-            Some(entry) if has_verdict && is_undone(report) && entry.report.outcome == Outcome::Loaded => {
-                actions.push(ReplayAction::Undo)
-            }
-            _ if has_verdict => {}
-            _ if has_effect || is_claimed => actions.push(ReplayAction::Load),
-            Some(entry) if entry.report.outcome == Outcome::Loaded && is_undone(report) => {
-                actions.push(ReplayAction::Undo)
-            }
-            _ => actions.push(ReplayAction::Record),
+        if has_verdict && is_claimed {
+            return Ok(Vec::new());
+        }
+        // A later verdict of a loaded delivery comes of an undo and a retry, unless its file grew and the load mends that.
+        let was_undone = known.as_ref().is_some_and(|Entry { report: earlier, .. }| {
+            let has_grown = earlier.bytes < report.bytes && (has_effect || is_claimed);
+            earlier.outcome == Outcome::Loaded && if has_verdict { is_undone(report) } else { !has_grown }
+        });
+        actions.extend(was_undone.then_some(ReplayAction::Undo));
+        if !has_verdict && (has_effect || is_claimed) {
+            actions.push(ReplayAction::Load);
+        } else if !(has_verdict || was_undone && is_undone(report)) {
+            actions.push(ReplayAction::Record);
         }
         let (mut resubmitted_at, mut now) = (BTreeSet::new(), report.clone());
         if has_verdict {

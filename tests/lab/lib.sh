@@ -140,3 +140,10 @@ build_dropload() {
   run_tests cli --no-run --message-format json-render-diagnostics |
     jq -r 'select(.target.kind == ["bin"]).executable'
 }
+
+# skips_in_short_run NAME...: prints the test binary's arguments that leave these tests out if LAB_SHORT is set.
+skips_in_short_run() {
+  [ -n "${LAB_SHORT:-}" ] || return 0
+  echo "lab: the short run leaves out $*" >&2
+  printf -- '--skip\n%s\n' "$@"
+}

@@ -28,14 +28,6 @@ impl<'a> Story<'a> {
         *self.tally.entry(what.into()).or_default() += 1;
     }
 
-    /// Whether a case is one in which dropload is known to break a rule. It is counted, and the caller steps round it.
-    pub fn leaves_out(&mut self, is_met: bool, fault: &str) -> bool {
-        if is_met {
-            self.count(format!("left out, since {fault}"));
-        }
-        is_met
-    }
-
     pub fn end(self, result: Result<(), String>) -> Result<(), String> {
         result.map_err(|difference| format!("\n{}\n{difference}\n", self.lines.join("\n")))
     }

@@ -39,8 +39,16 @@ pub fn match_records(
     loaded: &BTreeMap<u64, String>,
 ) -> Result<Matches, String> {
     let mut places = HashMap::<String, VecDeque<usize>>::new();
-    file.iter().enumerate().for_each(|(place, record)| places.entry(hash_of(record)).or_default().push_back(place));
     let (mut found, mut unfound) = (vec![None; file.len()], rejected.clone());
+    // Equal records can be told apart only by their places, which hold as long as no line has been deleted.
+    let mut own_rejects = rejected.iter().filter(|_| file.len() == rejected.len());
+    for (place, hash) in file.iter().map(|record| hash_of(record)).enumerate() {
+        let is_it = |(number, was): &(&u64, &&[u8])| loaded.get(number).map_or(hash_of(was), String::clone) == hash;
+        match own_rejects.next().filter(is_it) {
+            Some((number, _)) => found[place] = unfound.remove_entry(number).map(|(number, _)| number),
+            None => places.entry(hash).or_default().push_back(place),
+        }
+    }
     let mut find = |number: u64, hash: String| {
         let place = unfound.contains_key(&number).then(|| places.get_mut(&hash)?.pop_front()).flatten();
         place.into_iter().for_each(|place| found[place] = unfound.remove_entry(&number).map(|(number, _)| number));

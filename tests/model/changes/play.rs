@@ -1,6 +1,5 @@
 //! Plays one scenario on dropload and on the model, and compares the two after each operation.
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use dropload::load::ResubmitOptions;
@@ -21,28 +20,14 @@ struct Game<'a> {
     state: State,
     /// In the model's order.
     ids: Vec<DeliveryId>,
-    /// The deliveries that were loaded when the backup was made, and whether one has been undone and retried since.
-    backed_up: BTreeSet<usize>,
-    has_retried_one: bool,
     story: Story<'a>,
 }
 
 pub fn play(scenario: &Scenario, tally: &mut Tally) -> Result<(), String> {
     let (settings, story) = (scenario.settings, Story::new(format!("{:?}", scenario.settings), tally));
-    let mut game = Game {
-        site: site::set_up(settings),
-        settings,
-        state: State::new(settings),
-        ids: Vec::new(),
-        backed_up: BTreeSet::new(),
-        has_retried_one: false,
-        story,
-    };
+    let mut game = Game { site: site::set_up(settings), settings, state: State::new(settings), ids: Vec::new(), story };
     for operation in &scenario.operations {
         if let Operation::Restore = operation {
-            if game.story.leaves_out(game.has_retried_one, "replay misses an undo that a retry followed") {
-                game.apply(&Operation::BackUp)?;
-            }
             game.site = game.site.restored();
         }
         if let Err(difference) = game.apply(operation).and_then(|()| game.compare()) {
@@ -61,12 +46,6 @@ impl Game<'_> {
                 // A name that comes again with other rows is the other scenario's business, unless it replaces them.
                 for member in members.iter_mut().filter(|_| !self.settings.mode.replaces()) {
                     member.stem += 10 * (count + 1);
-                }
-                for record in members.iter_mut().flat_map(|member| &mut member.records) {
-                    let is_ambiguous = record.deletes && record.key == 4 && self.settings.has_old_rows;
-                    if self.story.leaves_out(is_ambiguous, "a delete takes all the rows that have its key") {
-                        record.key = 3;
-                    }
                 }
                 self.deliver(members)
             }
@@ -91,34 +70,16 @@ impl Game<'_> {
                         || self.state.loads.iter().any(|load| load.delivery == *number && !load.rejects.is_empty())
                 };
                 let Some(number) = nth_latest(back, count, had_rejects) else { return Ok(()) };
-                let Settings { stores_record_numbers, mending, .. } = self.settings;
-                let has_twins = stores_record_numbers && mending != Mending::Table && self.has_twin_rejects(number);
-                if self.story.leaves_out(has_twins, "equal rejects can get each other's record numbers") {
-                    return Ok(());
-                }
                 self.mend_rejects(number, mends)?;
                 [false, true, true].into_iter().try_for_each(|commits| self.resubmit(number, forces, commits))
             }
             Operation::BackUp => {
                 self.story.tell("back up".into());
                 self.site.back_up();
-                let is_loaded = |number: &usize| self.state.deliveries[*number].answer == Answer::Loaded;
-                (self.backed_up, self.has_retried_one) = ((0..count).filter(is_loaded).collect(), false);
                 Ok(())
             }
             Operation::Restore => self.replay(),
         }
-    }
-
-    /// Whether two rejects of a member are equal, or will be once they are mended.
-    fn has_twin_rejects(&self, number: usize) -> bool {
-        self.state.loads_of(number).any(|(_, load)| {
-            let forms = load.rejects.keys().map(|number| load.member.records[number - 1]).flat_map(|record| {
-                BTreeSet::from([record, Record { flaw: None, ..record }].map(|it| it.line(self.settings.mode)))
-            });
-            let forms = Vec::from_iter(forms);
-            BTreeSet::from_iter(&forms).len() < forms.len()
-        })
     }
 
     fn described(&self, members: &[Member]) -> String {
@@ -169,7 +130,6 @@ impl Game<'_> {
 
         self.story.tell(format!("retry{} #{number}", if forces { " --force" } else { "" }));
         self.story.count("retry");
-        self.has_retried_one |= self.backed_up.contains(&number);
         let options = RetryOptions { forces, replaces: false, reason: None };
         if let Err(fault) = self.site.books().retry(self.ids[number].as_str(), options) {
             return self.judge(number, forces, Answer::Refused, Some(fault.message));

@@ -89,7 +89,7 @@ impl State {
         let Record { key, value, deletes, flaw } = record;
         let merges = self.settings.mode.merges();
         let with_key = Vec::from_iter((0..self.rows.len()).filter(|at| merges && self.rows[*at].key == key));
-        if flaw.is_some() || with_key.len() > 1 {
+        if flaw.is_some() || with_key.len() > 1 && !deletes {
             return false;
         }
         let row = Row { key, value, day: self.loads[load].member.day, origin: Some((load, number)), has_remark: false };
@@ -101,9 +101,9 @@ impl State {
                 counts.inserted += u64::from(merges);
                 self.rows.push(row);
             }
-            (Some(&at), true) => {
-                counts.deleted += 1;
-                self.rows.remove(at);
+            (Some(_), true) => {
+                counts.deleted += with_key.len() as u64;
+                self.rows.retain(|row| row.key != key);
             }
             (Some(&at), false) => {
                 counts.updated += 1;

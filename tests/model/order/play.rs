@@ -103,10 +103,6 @@ impl Game<'_> {
             Operation::Undo { back } => {
                 let has_rows = |number: &usize| self.state.loads.iter().any(|load| load.delivery == *number);
                 let Some(number) = nth_latest(back, self.filed.len(), has_rows) else { return Ok(()) };
-                let has_duplicate = self.state.has_duplicate_in_order(self.state.deliveries[number].place);
-                if self.story.leaves_out(has_duplicate, "a duplicate keeps an undone number loaded") {
-                    return Ok(());
-                }
                 self.story.tell(format!("undo #{number}"));
                 self.site.undo(&self.filed[number].0).map_err(|fault| fault.message)?;
                 self.state.undo(number);

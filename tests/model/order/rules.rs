@@ -122,11 +122,6 @@ impl State {
         claimed.chain(ready).find(|(place, is_forced)| is_free(*place, *is_forced)).map(|(place, _)| place)
     }
 
-    pub fn has_duplicate_in_order(&self, place: Place) -> bool {
-        self.settings.order != Order::Arrival
-            && self.deliveries.iter().any(|it| it.place == place && it.answer == Some(Answer::Duplicate))
-    }
-
     fn is_snapshot(&self, kind: Kind) -> bool {
         self.settings.snapshots.contains(&kind)
     }
