@@ -1,9 +1,11 @@
 //! Oracle's own Rust driver, which needs no client installed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use oracledb::{BindParameters, Connection, ErrorKind, OracleNumber, OracleTimestamp, ToDbValue};
+use oracledb::{
+    BindParameters, Connection, ErrorKind, OracleNumber, OracleTimestamp, Statement, StatementBuilder, ToDbValue,
+};
 
 use super::{Driver, Row, bound_bytes, bound_time, codes};
 use crate::model::{DateTime, Fault, Kind, Result, Rows};
@@ -11,7 +13,15 @@ use crate::model::{DateTime, Fault, Kind, Result, Rows};
 /// Enough for most of the ledger's answers to come with the query.
 const PREFETCH_ROWS: u32 = 250;
 
-pub struct Thin(pub(super) Connection);
+/// Each statement that is kept holds a cursor open on the server, which allows 300 for a session by default.
+const KEPT_STATEMENTS: usize = 50;
+
+pub struct Thin {
+    connection: Connection,
+    /// The statements that ran most recently, latest first. They are kept here and not in the driver's cache, which
+    /// copies a statement and the description of each of its binds twice whenever it runs.
+    statements: VecDeque<Statement>,
+}
 
 pub(super) fn fault(error: oracledb::Error) -> Fault {
     use ErrorKind as Kind;
@@ -66,7 +76,8 @@ fn with_values<T>(
     // The texts and the references to them take megabytes, so both are written in one pass.
     let mut texts = Box::<[&str]>::new_uninit_slice(rows.cells.len());
     let slots = texts.iter_mut().zip(rows.cells);
-    let mut values = Vec::from_iter(slots.map(|(slot, cell)| slot.write(&rows.text[cell.range()]) as &dyn ToDbValue));
+    let mut values =
+        Vec::from_iter(slots.map(move |(slot, cell)| slot.write(&rows.text[cell.range()]) as &dyn ToDbValue));
     let text_at = |place: usize| &rows.text[rows.cells[place].range()];
     let places = |kind| {
         let columns = kinds.iter().enumerate().filter(move |(_, other)| **other == kind);
@@ -129,17 +140,18 @@ fn text_of(row: &oracledb::Row, column: usize) -> Result<String, oracledb::Error
 
 impl Driver for Thin {
     fn execute(&mut self, sql: &str, kinds: &[Kind], rows: Rows) -> Result<u64> {
-        with_values(kinds, rows, |table| match table {
-            [row] => Ok(self.0.execute(sql, row)?.rows_affected()),
-            _ => Ok(self.0.execute_batch(sql, BindParameters::Slice(table))?.rows_affected()),
+        with_values(kinds, rows, |table| {
+            self.with_statement(sql, |statement| match table {
+                [row] => Ok(statement.execute(row)?.rows_affected()),
+                _ => Ok(statement.execute_batch(BindParameters::Slice(table))?.rows_affected()),
+            })
         })
     }
 
     fn query(&mut self, sql: &str, kinds: &[Kind], binds: Rows) -> Result<Vec<Row>> {
         with_values(kinds, binds, |table| {
-            // When it runs a cached query again, the driver can misread rows of more than eight columns.
-            let uncached = self.0.statement(sql)?.exclude_from_cache();
-            let statement = uncached.prefetch_rows(PREFETCH_ROWS).fetch_array_size(PREFETCH_ROWS).build()?;
+            // A query is never kept. When it runs one again, the driver can misread rows of more than eight columns.
+            let statement = self.prepare(sql)?.prefetch_rows(PREFETCH_ROWS).fetch_array_size(PREFETCH_ROWS).build()?;
             let texts = |row: oracledb::Row| (0..row.columns().len()).map(|column| text_of(&row, column)).collect();
             statement.query(table[0])?.map(|row| texts(row?)).collect()
         })
@@ -147,7 +159,7 @@ impl Driver for Thin {
 
     fn scan(&mut self, sql: &str, kinds: &[Kind], binds: Rows, batch: u32, each: &mut dyn FnMut(Row)) -> Result<()> {
         with_values(kinds, binds, |table| {
-            let statement = self.0.statement(sql)?.exclude_from_cache().fetch_array_size(batch).build()?;
+            let statement = self.prepare(sql)?.fetch_array_size(batch).build()?;
             for row in statement.query(table[0])? {
                 let row = row?;
                 each((0..row.columns().len()).map(|column| text_of(&row, column)).collect::<Result<_, _>>()?);
@@ -157,19 +169,19 @@ impl Driver for Thin {
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.0.commit().map_err(fault)
+        self.connection.commit().map_err(fault)
     }
 
     fn rollback(&mut self) -> Result<()> {
-        self.0.rollback().map_err(fault)
+        self.connection.rollback().map_err(fault)
     }
 
     fn set_action(&mut self, action: &str) {
-        _ = self.0.set_action(action);
+        _ = self.connection.set_action(action);
     }
 
     fn parse(&mut self, sql: &str) -> Result<()> {
-        without_poisoning(|| self.0.statement(sql)?.exclude_from_cache().build()?.ensure_fully_parsed()).map_err(fault)
+        without_poisoning(|| self.prepare(sql)?.build()?.ensure_fully_parsed()).map_err(fault)
     }
 
     /// The driver has no batch errors, so a block catches each row's error and hands it back in a bind.
@@ -200,8 +212,34 @@ impl Driver for Thin {
 }
 
 impl Thin {
+    pub(super) fn new(connection: Connection) -> Self {
+        Self { connection, statements: VecDeque::new() }
+    }
+
+    fn prepare<'a>(&'a self, sql: &'a str) -> Result<StatementBuilder<'a>, oracledb::Error> {
+        Ok(self.connection.statement(sql)?.exclude_from_cache())
+    }
+
+    /// Calls `run` with the statement for this SQL. The statement is then kept, so that the server need not parse it again.
+    fn with_statement<T>(
+        &mut self,
+        sql: &str,
+        run: impl FnOnce(&mut Statement) -> Result<T, oracledb::Error>,
+    ) -> Result<T, oracledb::Error> {
+        let place = self.statements.iter().position(|statement| statement.sql() == sql);
+        let kept = place.and_then(|place| self.statements.remove(place));
+        let mut statement = kept.map_or_else(|| self.prepare(sql)?.build(), Ok)?;
+        let outcome = run(&mut statement);
+        // Oracle carries out DDL when it parses it, so DDL must be parsed each time.
+        if !statement.is_ddl() {
+            self.statements.push_front(statement);
+            self.statements.truncate(KEPT_STATEMENTS);
+        }
+        outcome
+    }
+
     /// For each row, the count of rows that the insert affected, or its error.
-    fn outcomes(&self, insert: &str, kinds: &[Kind], rows: Rows) -> Result<Vec<String>> {
+    fn outcomes(&mut self, insert: &str, kinds: &[Kind], rows: Rows) -> Result<Vec<String>> {
         let out = kinds.len() + 1;
         let block = format!(
             "BEGIN BEGIN {insert}; :{out} := SQL%ROWCOUNT; EXCEPTION WHEN OTHERS THEN :{out} := SQLERRM; END; END;"
@@ -210,7 +248,8 @@ impl Thin {
             let out: &dyn ToDbValue = &oracledb::DB_TYPE_VARCHAR;
             let values = Vec::from_iter(table.iter().flat_map(|row| row.iter().copied().chain([out])));
             let table = Vec::from_iter(values.chunks(kinds.len() + 1));
-            let returned = self.0.execute_batch(&block, BindParameters::Slice(&table))?.out_bind_data();
+            let run = |statement: &mut Statement| statement.execute_batch(BindParameters::Slice(&table));
+            let returned = self.with_statement(&block, run)?.out_bind_data();
             let outcome = |row: &oracledb::Row| Some(text_of(row, row.columns().len().checked_sub(1)?));
             returned.iter().filter_map(outcome).collect()
         })

@@ -13,7 +13,6 @@ use super::thin_wallet::Wallet;
 use crate::config::{Database, Secret};
 use crate::model::{Fault, Result};
 
-const CACHED_STATEMENTS: usize = 50;
 /// Oracle's code for a closed connection. dropload supplies it, because the driver reports no code.
 pub(super) const CONNECTION_CLOSED: u32 = 12537;
 pub(super) const USE_OCI: &str = "set driver = \"oci\" (for sqlldr, DROPLOAD_DRIVER=oci)";
@@ -35,7 +34,6 @@ impl Thin {
         let wallet = Wallet::open(settings, route)?;
         let config = oracledb::Config::default()
             .set_credentials(user, password.expose())
-            .set_stmtcachesize(CACHED_STATEMENTS)
             .set_transport_connect_timeout(Some(time_for_each_ip_address(route, time_limit)?))
             .set_connect_string(&route.descriptor(packet_size))
             .map_err(fault)?;
@@ -48,7 +46,7 @@ impl Thin {
             .set_call_timeout(Some(settings.call_timeout))
             .and_then(|()| connection.set_module("dropload"))
             .map_err(fault)?;
-        Ok(Self(connection))
+        Ok(Self::new(connection))
     }
 }
 

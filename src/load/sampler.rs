@@ -11,7 +11,8 @@ use crate::read::Chunk;
 const SHORT_VALUE_BYTES: usize = 32;
 
 /// A short hash of a column's name, which is written in front of the column's value.
-type Tag = [u8; 4];
+type Tag = [u8; TAG_BYTES];
+const TAG_BYTES: usize = 4;
 
 /// Builds the sketch of a member, which is a sample of its rows' hashes.
 ///
@@ -67,22 +68,32 @@ impl Sampler {
 }
 
 /// Writes each non-empty value of a row into `packed`, after its tag. Returns the total length, or `None` if `packed`
-/// is too short.
+/// is too short. It is not inlined, because its loop would then run out of registers.
+#[inline(never)]
 fn pack_row(binds: &[(Tag, usize)], cells: &[Span], text: &[u8], packed: &mut [u8]) -> Option<usize> {
-    let mut end = 0;
+    let capacity = packed.len();
+    let mut free = packed;
     for (tag, bind) in binds {
-        let (cell, start) = (cells[*bind], end + size_of::<Tag>());
-        let (room_for_tag, room) = packed.get_mut(end..start + SHORT_VALUE_BYTES)?.split_at_mut(size_of::<Tag>());
+        let cell = cells[*bind];
+        let (room_for_tag, room) = free.get_mut(..TAG_BYTES + SHORT_VALUE_BYTES)?.split_at_mut(TAG_BYTES);
         room_for_tag.copy_from_slice(tag);
-        match text.get(cell.range().start..cell.range().start + SHORT_VALUE_BYTES) {
-            // What is copied past the value's end is overwritten, or left out of the hash.
-            Some(bytes) if cell.len() <= SHORT_VALUE_BYTES => room.copy_from_slice(bytes),
-            _ => {
-                std::hint::cold_path();
-                packed.get_mut(start..start + cell.len())?.copy_from_slice(&text[cell.range()]);
+        free = match text.get(cell.range().start..cell.range().start + SHORT_VALUE_BYTES) {
+            Some(bytes) if cell.len() <= SHORT_VALUE_BYTES => {
+                // What is copied past the value's end is overwritten, or left out of the hash.
+                room.copy_from_slice(bytes);
+                &mut free[std::hint::select_unpredictable(cell.is_empty(), 0, TAG_BYTES + cell.len())..]
             }
-        }
-        end += std::hint::select_unpredictable(cell.is_empty(), 0, size_of::<Tag>() + cell.len());
+            _ if cell.is_empty() => free,
+            _ => append_exactly(&text[cell.range()], &mut free[TAG_BYTES..])?,
+        };
     }
-    Some(end)
+    Some(capacity - free.len())
+}
+
+/// Copies a value to the start of `free`, and returns the room that is left.
+#[cold]
+fn append_exactly<'a>(value: &[u8], free: &'a mut [u8]) -> Option<&'a mut [u8]> {
+    let (room, rest) = free.split_at_mut_checked(value.len())?;
+    room.copy_from_slice(value);
+    Some(rest)
 }

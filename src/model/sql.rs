@@ -19,9 +19,9 @@ pub fn first_word(sql: &str) -> &str {
 /// Replaces each `:name` outside literals and comments with the text that `replace` returns for it.
 pub fn replace_binds<E>(sql: &str, mut replace: impl FnMut(Name) -> Result<String, E>) -> Result<String, E> {
     let is_name_part = |character: char| character.is_alphanumeric() || "_$#".contains(character);
-    let mut out = String::new();
+    let mut out = String::with_capacity(sql.len());
     let mut rest = sql;
-    while let Some(first) = rest.chars().next() {
+    while !rest.is_empty() {
         let through = |from: usize, end: &str| rest[from..].find(end).map_or(rest.len(), |at| from + at + end.len());
         let length = match rest.as_bytes() {
             [b'q' | b'Q', b'\'', open, ..] if open.is_ascii() => {
@@ -34,7 +34,8 @@ pub fn replace_binds<E>(sql: &str, mut replace: impl FnMut(Name) -> Result<Strin
             [b'-', b'-', ..] => through(2, "\n"),
             [b':', b'"', ..] => through(2, "\""),
             [b':', ..] => rest[1..].find(|next| !is_name_part(next)).map_or(rest.len(), |at| at + 1),
-            _ => first.len_utf8(),
+            // Plain SQL is copied up to the next character that could start one of the above.
+            _ => rest.bytes().skip(1).position(|byte| b"qQ'\"/-:".contains(&byte)).map_or(rest.len(), |at| at + 1),
         };
         let (piece, after) = rest.split_at(length);
         match piece.strip_prefix(':') {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::condition::Comparison;
+use super::fixed::Bitmap;
 use super::plan::TablePlan;
 use super::view::RecordView;
 use crate::model::layout::Start;
@@ -126,7 +127,7 @@ fn is_blank(byte: u8) -> bool {
 #[derive(Default)]
 pub struct CutBuffers {
     pub values: Vec<Span>,
-    bitmap: Vec<u8>,
+    bitmap: Bitmap,
 }
 
 /// Cuts all of a table's fields into `values`, as spans of `buffer`. The record's text starts at `base` in `buffer`. A
@@ -157,6 +158,20 @@ pub fn fields(
             return Ok(());
         }
     }
+    fields_in_turn(table, order, view, cursor, base, buffer, values)
+}
+
+/// The general case of [`fields`], in which each field may start where the one before it ended.
+#[inline(never)]
+fn fields_in_turn(
+    table: &TablePlan,
+    order: Option<&[usize]>,
+    view: &RecordView,
+    cursor: &mut usize,
+    base: usize,
+    buffer: &mut String,
+    values: &mut Vec<Span>,
+) -> Result<(), (usize, FieldError)> {
     values.resize(table.cutters.len(), Span::NULL);
     // With `FIELD NAMES`, the header describes the whole record, so each table starts again at its beginning.
     if order.is_some() {

@@ -9,8 +9,6 @@ use std::ops::Range;
 use super::cut::trimmed_end;
 use crate::model::Span;
 
-/// The bitmap is built for this many bytes at a time, which the compiler does with vector instructions.
-const BLOCK: usize = 16;
 /// The bitmap has this many zero bytes at each end, so that a 64-bit read near an end stays in bounds.
 const PADDING: usize = 8;
 /// One 64-bit read of the bitmap covers at least this many bytes of the record before any position.
@@ -55,9 +53,8 @@ impl FixedFields {
 
     /// Fills `values` with the trimmed fields, as spans of a buffer in which the record starts at `base`. `bitmap` is
     /// scratch space.
-    pub fn cut(&self, record: &[u8], base: usize, bitmap: &mut Vec<u8>, values: &mut Vec<Span>) {
-        build_bitmap(&record[..record.len().min(self.end)], bitmap);
-        let (bitmap, offset) = (&bitmap[..], base as u32);
+    pub fn cut(&self, record: &[u8], base: usize, bitmap: &mut Bitmap, values: &mut Vec<Span>) {
+        let (bitmap, offset) = (bitmap.build(&record[..record.len().min(self.end)]), base as u32);
         values.clear();
         values.extend(self.windows.iter().map(move |FieldWindow { field, word, shift, stop }| {
             let word = bitmap.get(*word as usize..*word as usize + 8).and_then(<[u8]>::first_chunk);
@@ -75,29 +72,30 @@ impl FixedFields {
     }
 }
 
-/// Builds the bitmap. Earlier bytes of the record get the more significant bits.
-fn build_bitmap(record: &[u8], bitmap: &mut Vec<u8>) {
-    let (blocks, rest) = record.as_chunks();
-    let mut last = [b' '; BLOCK];
-    last[..rest.len()].copy_from_slice(rest);
-    let length = (blocks.len() + 1) * BLOCK / 8;
-    bitmap.resize(PADDING + length + PADDING, 0);
-    let (used, padding) = bitmap[PADDING..].split_at_mut(length);
-    padding[..PADDING].fill(0);
-    let used = used.as_chunks_mut().0;
-    used.iter_mut().zip(blocks).for_each(|(bits, block)| *bits = block_bitmap(block));
-    used[blocks.len()] = block_bitmap(&last);
+/// The buffers in which a record's bitmap is built.
+#[derive(Default)]
+pub struct Bitmap {
+    /// One byte for each byte of the record, which is 1 if that is not blank.
+    flags: Vec<u8>,
+    bits: Vec<u8>,
 }
 
-/// If this were inlined, the compiler would vectorize across blocks and not within one, which is far slower.
-#[inline(never)]
-fn block_bitmap(block: &[u8; BLOCK]) -> [u8; BLOCK / 8] {
-    let mut bitmap = 0u16;
-    for (place, &byte) in block.iter().enumerate() {
-        let is_non_blank = (byte != b' ') & (byte != b'\t') & (byte != b'\n') & (byte | 1 != b'\r');
-        bitmap |= u16::from(is_non_blank) << (BLOCK - 1 - place);
+impl Bitmap {
+    /// Returns the record's bitmap, in which earlier bytes get the more significant bits.
+    fn build(&mut self, record: &[u8]) -> &[u8] {
+        /// Multiplying eight flags by this shifts each to its own bit of the product's top byte.
+        const GATHER: u64 = 0x8040_2010_0804_0201;
+        let is_non_blank = |byte: u8| (byte != b' ') & (byte != b'\t') & (byte != b'\n') & (byte | 1 != b'\r');
+        self.flags.clear();
+        self.flags.extend(record.iter().map(|byte| u8::from(is_non_blank(*byte))));
+        self.flags.extend([0; 7]);
+        let gathered = |flags: &[u8; 8]| (u64::from_le_bytes(*flags).wrapping_mul(GATHER) >> 56) as u8;
+        self.bits.clear();
+        self.bits.extend([0; PADDING]);
+        self.bits.extend(self.flags.as_chunks().0.iter().map(gathered));
+        self.bits.extend([0; PADDING]);
+        &self.bits
     }
-    bitmap.to_be_bytes()
 }
 
 #[cfg(test)]
@@ -106,7 +104,7 @@ mod tests {
 
     #[test]
     fn every_range_is_trimmed_as_the_standard_library_does_it() {
-        let (mut random, mut bitmap, mut values) = (fastrand::Rng::with_seed(1), Vec::new(), Vec::new());
+        let (mut random, mut bitmap, mut values) = (fastrand::Rng::with_seed(1), Bitmap::default(), Vec::new());
         let fields = FixedFields::new((0..=100).flat_map(|end| (0..=end).map(move |start| start..end)).collect());
         let mut records = Vec::from_iter(Vec::from_iter(0..=u8::MAX).chunks(100).map(<[u8]>::to_vec));
         for round in 0..60 {

@@ -53,6 +53,18 @@ pub struct ControlReader<'a> {
     lob_values: Vec<Result<Span, Box<Reject>>>,
 }
 
+/// The record that is being taken into each table in turn.
+struct RecordProgress {
+    /// Where the record's text starts in the chunk's buffer.
+    base: usize,
+    blank: bool,
+    cut_short: bool,
+    /// Where the next field starts, unless it has a position of its own.
+    cursor: usize,
+    /// The first reason that a table has had to reject the record.
+    reject: Option<Reject>,
+}
+
 impl<'a> ControlReader<'a> {
     pub fn new(plan: &'a ControlPlan, request: &Request) -> Self {
         let generators = plan.generated.iter().map(|generated| generated.generator(request)).collect();
@@ -124,36 +136,52 @@ impl<'a> ControlReader<'a> {
         if base == 0 {
             self.write_constants(output.buffers(0).0);
         }
-        let (mut cursor, mut reject, mut selected) = (0, None, false);
-        for (index, table) in self.plan.tables.iter().enumerate() {
-            let buffer = output.buffers(index).0;
-            let order = self.orders.as_ref().map(|orders| &orders[index][..]);
-            let flaw = cut::fields(table, order, view, &mut cursor, base, buffer, &mut self.cut_buffers).err();
-            let flaw = record.cut_short.then_some((0, FieldError::CutShort)).or(flaw).filter(|_| !blank);
-            // If a field that WHEN depends on could not be read, the record must be rejected. It must not be discarded
-            // as if it had failed the WHEN clause.
-            let is_undecided =
-                flaw.is_some_and(|(field, flaw)| flaw.hides_value() && table.when_fields.contains(&field));
-            let fate = if !is_undecided && !all_hold(&table.when, view, &self.cut_buffers.values, buffer) {
-                Fate::FailedWhen
-            } else if blank || (flaw.is_none() && self.apply_null_rules(table, view, buffer)) {
-                Fate::AllNull
-            } else {
-                if !table.lobs.is_empty() {
-                    self.read_lobs(index, view, output)?;
-                }
-                let row = match flaw {
-                    Some((field, flaw)) => Err(flaw.reject(view, table.cutters.get(field).map(|cut| &cut.name)).into()),
-                    None => self.bind_row(index, view, base, output),
-                };
-                reject = reject.or(row.err().map(|reject| Reject { table: index, ..*reject }));
-                selected = true;
-                Fate::Selected
-            };
-            output.end_row(index, fate);
+        let mut progress = RecordProgress { base, blank, cut_short: record.cut_short, cursor: 0, reject: None };
+        let mut selected = false;
+        for table in 0..self.plan.tables.len() {
+            let fate = self.take_into(table, view, &mut progress, output)?;
+            selected |= fate == Fate::Selected;
+            output.end_row(table, fate);
         }
         self.taken += u64::from(selected);
-        output.end_record(record.raw, record.line, blank, reject)
+        output.end_record(record.raw, record.line, blank, progress.reject)
+    }
+
+    /// Cuts one table's fields from the record, and binds them if the table takes it. If this were inlined, the compiler
+    /// would prepare every rare case before each record's loop over the tables.
+    #[inline(never)]
+    fn take_into(
+        &mut self,
+        index: usize,
+        view: &RecordView,
+        record: &mut RecordProgress,
+        output: &mut Output,
+    ) -> Result<Fate> {
+        let (table, buffer) = (&self.plan.tables[index], output.buffers(index).0);
+        let order = self.orders.as_ref().map(|orders| &orders[index][..]);
+        let flaw =
+            cut::fields(table, order, view, &mut record.cursor, record.base, buffer, &mut self.cut_buffers).err();
+        let flaw = record.cut_short.then_some((0, FieldError::CutShort)).or(flaw).filter(|_| !record.blank);
+        // If a field that WHEN depends on could not be read, the record must be rejected. It must not be discarded as if
+        // it had failed the WHEN clause.
+        let is_undecided = flaw.is_some_and(|(field, flaw)| flaw.hides_value() && table.when_fields.contains(&field));
+        if !is_undecided && !all_hold(&table.when, view, &self.cut_buffers.values, buffer) {
+            return Ok(Fate::FailedWhen);
+        }
+        if record.blank || (flaw.is_none() && self.apply_null_rules(table, view, buffer)) {
+            return Ok(Fate::AllNull);
+        }
+        if !table.lobs.is_empty() {
+            self.read_lobs(index, view, output)?;
+        }
+        let row = match flaw {
+            Some((field, flaw)) => Err(flaw.reject(view, table.cutters.get(field).map(|cut| &cut.name)).into()),
+            None => self.bind_row(index, view, record.base, output),
+        };
+        if let Err(reject) = row {
+            record.reject.get_or_insert(Reject { table: index, ..*reject });
+        }
+        Ok(Fate::Selected)
     }
 
     /// Writes the constant values into the buffer once, so that all the rows of a chunk can share them.
@@ -193,6 +221,7 @@ impl<'a> ControlReader<'a> {
 
     /// Reads the record's LOB values. This runs for a rejected record too. Otherwise every later record would get the
     /// wrong value from a file that holds several.
+    #[cold]
     fn read_lobs(&mut self, table: usize, view: &RecordView, output: &mut Output) -> Result<()> {
         let request = output.request;
         let buffer = output.buffers(table).0;
