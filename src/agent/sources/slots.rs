@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+
+use crate::plumbing::locked;
 
 const MOST_POLLS: usize = 16;
 /// By default, OpenSSH starts to refuse connections when ten logins are in progress.
@@ -41,7 +43,7 @@ impl PollSlots {
     }
 
     fn of_server(&self, server: &str) -> Arc<Semaphore> {
-        let mut by_server = self.by_server.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut by_server = locked(&self.by_server);
         by_server.entry(server.into()).or_insert_with(|| Arc::new(Semaphore::new(MOST_POLLS_PER_SERVER))).clone()
     }
 }
