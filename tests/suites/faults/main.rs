@@ -21,10 +21,8 @@ const BACKEND: support::Backend = support::Backend::Oracle;
 
 /// Creates a site whose agents reach the database through a proxy. `database` holds more `[database]` settings.
 fn behind_a_proxy(database: &str, feed: &str) -> (Site, Proxy) {
-    let url = oracle_url();
-    let port = url.split_once("@127.0.0.1:").and_then(|(_, rest)| rest.split_once('/')).expect("a local stand-in").0;
-    let (mut site, proxy) = (faults::new_site(""), Proxy::start(0, port.parse().unwrap()));
-    site.database = format!("url = '{}'\n{database}", url.replace(&format!(":{port}/"), &format!(":{}/", proxy.port)));
+    let (mut site, proxy) = (faults::new_site(""), Proxy::before_the_database());
+    site.database = format!("url = '{}'\n{database}", proxy.redirect(&oracle_url()));
     site.feed(feed, ITEMS_RULE);
     (site, proxy)
 }

@@ -2,7 +2,6 @@
 //! it.
 
 mod committing;
-mod listening;
 mod many_members;
 mod neighbours;
 mod profiles;

@@ -5,11 +5,11 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use crate::support::{ITEMS_RULE, Site, assert_has, oracle_url};
+use crate::support::{ITEMS_RULE, Site, assert_has, oracle_server};
 
 /// Sends the site's commands through a relay, which counts the times that the server answers a client.
 fn count_round_trips(site: &mut Site) -> Arc<AtomicUsize> {
-    let server = oracle_url().split(['@', '/']).nth(3).unwrap().to_owned();
+    let server = oracle_server();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     site.database = site.database.replace(&server, &listener.local_addr().unwrap().to_string());
     let trips = Arc::new(AtomicUsize::new(0));
@@ -111,7 +111,7 @@ fn several_batches(first_id: usize, refused_lines: &[usize]) -> String {
 /// The agent's own look-ups go on beside the load, so this counts the load's statements and not all the round trips.
 #[test]
 fn a_clean_delivery_sends_the_ledger_three_blocks_and_no_savepoint_of_its_own() {
-    let mut site = Site::with_items("");
+    let site = Site::with_items("");
     site.send("first.zip", &[("first.txt", "0,a\n")]);
     let proxy = site.connect_through_proxy();
     proxy.listen_in();

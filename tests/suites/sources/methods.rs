@@ -103,15 +103,6 @@ fn assert_survives_cuts(site: &Site, proxy: &Proxy, cue: Option<&str>) {
     }
 }
 
-fn proxy_the_database(site: &Site) -> Proxy {
-    let url = crate::support::oracle_url();
-    let server = url.rsplit([':', '/']).nth(1).unwrap();
-    let proxy = Proxy::start(0, server.parse().unwrap());
-    let config = fs::read_to_string(site.path("dropload.toml")).unwrap();
-    site.write("dropload.toml", config.replace(&url, &url.replace(&format!(":{server}"), &format!(":{}", proxy.port))));
-    proxy
-}
-
 #[test]
 fn direct_loads_exact_values() {
     let site = direct();
@@ -139,7 +130,7 @@ fn changes_by_direct(mode: &str) -> Vec<String> {
     let second = "N POSITION(1:1), M POSITION(2:2) \":M || :N\", D EXPRESSION \"DEFAULT\"";
     site.write_text("a.ctl", &format!("LOAD DATA {mode} {} {}", into("=", "N POSITION(1:1)"), into("!=", second)));
     site.feed("method = 'direct'", "control = 'a.ctl'");
-    let proxy = proxy_the_database(&site);
+    let proxy = site.connect_through_proxy();
     proxy.listen_in();
     site.drop_zip("a.zip", &[("a.txt", "1\n25\n"), ("b.txt", "35\n")]);
     site.once().exits(0);
@@ -194,7 +185,7 @@ fn cloud_survives_a_cut_at_each_step_of_the_store() {
 #[test]
 fn direct_survives_a_cut_at_each_step_of_the_database() {
     let site = direct();
-    assert_survives_cuts(&site, &proxy_the_database(&site), Some("CREATE TABLE DROPLOAD_STAGE"));
+    assert_survives_cuts(&site, &site.connect_through_proxy(), Some("CREATE TABLE DROPLOAD_STAGE"));
     assert_nothing_is_left(&site, "");
 }
 

@@ -362,6 +362,11 @@ pub fn oracle_url() -> String {
     std::env::var("DROPLOAD_TEST_URL").expect("this suite needs DROPLOAD_TEST_URL: run it with tests/lab/run")
 }
 
+/// The `HOST:PORT` in the test database's URL.
+pub fn oracle_server() -> String {
+    oracle_url().split(['@', '/']).nth(3).unwrap().to_owned()
+}
+
 pub fn names_in(folder: &Path) -> Vec<String> {
     let mut names: Vec<String> = fs::read_dir(folder)
         .into_iter()

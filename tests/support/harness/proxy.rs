@@ -11,6 +11,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
+use super::{Site, oracle_server};
+
 const STEP_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +69,16 @@ impl Proxy {
         let shared = proxy.clone();
         thread::spawn(move || listener.incoming().flatten().for_each(|client| shared.accept(client, server_port)));
         proxy
+    }
+
+    /// Starts a proxy in front of the test database, which must be on this machine.
+    pub fn before_the_database() -> Self {
+        Self::start(0, oracle_server().rsplit(':').next().unwrap().parse().unwrap())
+    }
+
+    /// Returns the text with the test database's address replaced by this proxy's.
+    pub fn redirect(&self, text: &str) -> String {
+        text.replace(&oracle_server(), &format!("127.0.0.1:{}", self.port))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -177,5 +189,14 @@ impl State {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.ends.iter().for_each(|end| _ = end.shutdown(Shutdown::Both));
+    }
+}
+
+impl Site {
+    /// Changes the site's configuration so that it reaches its database through a new proxy.
+    pub fn connect_through_proxy(&self) -> Proxy {
+        let proxy = Proxy::before_the_database();
+        self.write_text("dropload.toml", &proxy.redirect(&self.read("dropload.toml")));
+        proxy
     }
 }
