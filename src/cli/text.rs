@@ -29,7 +29,8 @@ fn line_about(report: &Report, word: impl std::fmt::Display) -> String {
         (_, Outcome::Loaded) | (None, _) => {
             format!("{} loaded, {rejected} rejected, {discarded} discarded", counted(loaded, "record"))
         }
-        (Some(reason), _) => reason.clone(),
+        // A reason starts with the member's name, which for a plain file is the name that the line has already.
+        (Some(reason), _) => reason.strip_prefix(&format!("{}: ", report.file)).unwrap_or(reason).to_owned(),
     };
     printable(&format!("{word:9} {}: {what}", report.file))
 }
