@@ -1,7 +1,7 @@
 //! Keeps a transaction's rejected records on disk until its verdict, when they go into the feed's `rejects_table`.
 //! They cannot go there at once, since a failure rolls the transaction back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Write};
 
@@ -76,10 +76,12 @@ impl RejectSpool {
         session: &mut Session,
     ) -> Result<()> {
         let Some(table) = plan.feed.rejects_table.as_ref().map(RejectsTable) else { return Ok(()) };
-        let members = HashMap::<u32, u64>::from_iter(
-            members.iter().map(|member| (member.number, self.resumed.get(&member.number).copied().unwrap_or(0))),
-        );
-        table.forget(session, id, members.clone().into_iter().filter(|_| is_retried))?;
+        let read_before =
+            |member: &MemberReport| (member.number, self.resumed.get(&member.number).copied().unwrap_or(0));
+        table.forget(session, id, members.iter().map(read_before).filter(|_| is_retried))?;
+        // The spool may have records of a member whose reading was taken back.
+        let with_rejects = members.iter().filter(|member| member.counts.rejected > 0);
+        let with_rejects = HashSet::<u32>::from_iter(with_rejects.map(|member| member.number));
         let Some(writer) = &mut self.writer else { return Ok(()) };
         let spool = writer.flush().and_then(|()| File::open(self.pending.path_for(SPOOL))).map_err(cannot_spool)?;
         let (insert, mut batch, mut bytes) = (table.insert(session)?, Vec::new(), 0);
@@ -88,7 +90,7 @@ impl RejectSpool {
             for row in serde_json::Deserializer::from_reader(BufReader::new(&spool)).into_iter::<RejectRow>() {
                 let row = row.map_err(|error| cannot_spool(error.into()))?;
                 bytes += row.text.len() + row.reason.len() + row.file.len();
-                batch.extend(members.contains_key(&row.member).then_some(row));
+                batch.extend(with_rejects.contains(&row.member).then_some(row));
                 if bytes > BYTES_PER_BATCH {
                     bytes = 0;
                     add(std::mem::take(&mut batch))?;

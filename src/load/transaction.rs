@@ -178,7 +178,16 @@ impl Transaction {
         };
         let inserted = insert();
         files.close(true)?;
-        let sketch = judge_reading(case, examination, load, inserted)?;
+        let sketch = judge_reading(case, examination, load, inserted);
+        // A unique key refuses a correction's unchanged rows, and that is no fault of theirs. So a correction is
+        // reported as unread, like a member that is held before its load starts.
+        if let Err(Halt::Held(_)) = sketch {
+            self.logs.discard(report);
+            self.members.pop();
+            self.note_unread(examination, part)?;
+            return sketch;
+        }
+        let sketch = sketch?;
         check_member(case, load, report)?;
         Ok(sketch)
     }

@@ -58,6 +58,11 @@ impl Site {
         self.verdict("drop", |_| true)
     }
 
+    /// Creates the feed's `rejects_table` with the statement that `dropload schema` prints.
+    pub fn add_rejects_table(&self) {
+        self.sql(&self.run(&["schema", "--json"]).json()["rejects_tables"][0].as_str().unwrap().replace("APP.", ""));
+    }
+
     /// Drops a ZIP with these members, runs dropload once, and returns the filed delivery.
     #[track_caller]
     pub fn send(&self, name: &str, members: &[(&str, &str)]) -> Filed {

@@ -24,6 +24,25 @@ fn a_correction_is_held_and_replace_swaps_it_in() {
 }
 
 #[test]
+fn a_unique_key_does_not_make_rejects_of_a_held_corrections_rows() {
+    // The correction stays within the first error limit, and exceeds the second.
+    for errors in [10, 1] {
+        let site = Site::with_items("");
+        site.feed("pattern = '*.csv'\nrejects_table = 'T0_REJECTS'", &format!("{ITEMS_RULE}\nerrors = {errors}"));
+        site.add_rejects_table();
+        site.send_to("drop", "daily.csv", ORIGINAL);
+        site.drop_file("daily.csv", CORRECTED);
+        site.once().exits(1).says("looks like a correction").says("0 loaded, 0 rejected");
+
+        let held = site.failed().remove(0);
+        assert_eq!(held.names(), ["daily.csv", "daily.csv.log", "report.json"]);
+        assert!(!held.text("daily.csv.log").contains("ORA-00001"));
+        assert_eq!(site.count("T0_REJECTS"), 0);
+        site.assert_ends(&site.take_way_out(&held, "in the place"), "loaded", "a b c d");
+    }
+}
+
+#[test]
 fn a_correction_is_added_only_by_force() {
     let (site, held) = held_correction(ITEMS_RULE);
     site.run(&["retry", held.field("delivery")]).exits(0);

@@ -40,8 +40,7 @@ fn rejects_are_mended_in_their_table() {
         "table = 'T0_ITEMS'\nerrors = 2\nset = { DELIVERY = '{delivery}' }",
     );
     site.run(&["check"]).exits(1).says("`dropload schema` prints the statement that creates it");
-    let ddl = site.run(&["schema", "--json"]).json()["rejects_tables"][0].as_str().unwrap().replace("APP.", "");
-    site.sql(&ddl);
+    site.add_rejects_table();
     let rejects = |file: &str| {
         let columns = "RECORD_NO, COLUMN_NAME, RECORD_TEXT, CASE WHEN RESUBMITTED_AT IS NULL THEN 'waits' END";
         site.rows(&format!("SELECT {columns} FROM T0_REJECTS WHERE FILE_NAME = '{file}' ORDER BY 1"))
