@@ -62,6 +62,9 @@ impl InsertColumn {
 
     /// Returns the expression with each bind replaced by other SQL. `replace` receives the bind's index.
     pub fn with_binds(&self, mut replace: impl FnMut(usize) -> String) -> Result<String> {
+        if let Some(bind) = self.plain_bind() {
+            return Ok(replace(bind));
+        }
         replace_binds(&self.expression, |name| match name.as_str().parse::<usize>() {
             Ok(number @ 1..) => Ok(replace(number - 1)),
             _ => Err(Fault::setup(format!("the SQL for column {} has no value for :{name}", self.column.name))),

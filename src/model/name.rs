@@ -1,7 +1,9 @@
 //! Oracle identifiers.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +15,7 @@ const RESERVED: &str = "ACCESS ADD ALL ALTER AND ANY AS ASC AUDIT BETWEEN BY CHA
     PCTFREE PRIOR PUBLIC RAW RENAME RESOURCE REVOKE ROW ROWID ROWNUM ROWS SELECT SESSION SET SHARE \
     SIZE SMALLINT START SUCCESSFUL SYNONYM SYSDATE TABLE THEN TO TRIGGER UID UNION UNIQUE UPDATE \
     USER VALIDATE VALUES VARCHAR VARCHAR2 VIEW WHENEVER WHERE WITH";
+static RESERVED_WORDS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| RESERVED.split(' ').collect());
 
 /// An identifier as Oracle's data dictionary stores it. `Display` writes it as SQL, with quotes only if it needs them.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,11 +51,7 @@ impl Name {
         let plain = |byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$' | b'#');
         !self.0.starts_with(|first: char| first.is_ascii_uppercase())
             || !self.0.bytes().all(plain)
-            || RESERVED.match_indices(&self.0).any(|(at, word)| {
-                let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| *byte == b' ');
-                is_edge(RESERVED.as_bytes().get(at.wrapping_sub(1)))
-                    && is_edge(RESERVED.as_bytes().get(at + word.len()))
-            })
+            || RESERVED_WORDS.contains(self.as_str())
     }
 }
 
