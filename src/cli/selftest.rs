@@ -37,6 +37,12 @@ pub fn main(Arguments { reporting, load_until_killed }: &Arguments) -> Result<St
         let [passed, failed, skipped] =
             [selftest::CheckStatus::Passed, selftest::CheckStatus::Failed, selftest::CheckStatus::Skipped].map(count);
         say!("\nChecks: {passed} passed, {failed} failed, {skipped} skipped.");
+        if !report.passed {
+            say!(
+                "Do not load with this database and driver until the failures are explained. \
+                 One cause can fail several checks. This output can be sent with a bug report as it is."
+            );
+        }
     }
     Ok(if report.passed { Status::Success } else { Status::Failure })
 }

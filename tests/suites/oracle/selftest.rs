@@ -20,7 +20,7 @@ mod standin {
 
     #[test]
     fn it_fails_where_savepoints_undo_nothing() {
-        let run = Site::on_profile("we8iso8859p1.no_savepoints").run(&["selftest"]).exits(1);
+        let run = Site::on_profile("we8iso8859p1.no_savepoints").run(&["selftest"]).exits(1).says("Do not load");
         assert!(line(&run, "savepoints").starts_with("FAILED"));
         assert!(line(&run, "commit and rollback").starts_with("ok"));
     }
