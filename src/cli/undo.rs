@@ -51,5 +51,5 @@ fn print_preview(preview: &UndoPlan) {
     for rows in preview.rows.iter().filter(|rows| rows.expected > 0) {
         say!("  {} of {}", counted(rows.expected, "row"), printable(&rows.to_string()));
     }
-    preview.notes.iter().for_each(|note| say!("note: {note}"));
+    preview.notes.iter().for_each(|note| say!("note: {}", printable(note)));
 }

@@ -26,6 +26,13 @@ pub struct LoadId {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ShareId(pub LoadId, pub u32);
 
+/// What members are looked up by.
+#[derive(Debug, Clone, Copy)]
+pub enum MemberKey {
+    Name,
+    ContentHash,
+}
+
 /// A member that was loaded or adopted.
 #[derive(Debug, Clone)]
 pub struct Load {
@@ -270,19 +277,24 @@ impl Ledger {
         Ok(())
     }
 
-    /// Returns, for each name, the latest delivery after `id` in which a member of that name was a duplicate.
+    /// Finds the members that were duplicates in deliveries after `id`, among those that have one of these `values`.
+    /// Returns the latest such delivery for each member's name.
     pub fn later_duplicates(
         &self,
         session: &mut Session,
         feed: &str,
         id: &DeliveryId,
-        names: &[&str],
+        (key, values): (MemberKey, &[&str]),
     ) -> Result<HashMap<String, DeliveryId>> {
+        let column = match key {
+            MemberKey::Name => "NAME",
+            MemberKey::ContentHash => "CONTENT_HASH",
+        };
         let mut found = HashMap::new();
-        for list in names.chunks(LIST_SIZE).map(padded_list) {
+        for list in values.chunks(LIST_SIZE).map(padded_list) {
             let sql = format!(
                 "SELECT M.NAME, MAX(D.ID) FROM {} M JOIN {} D ON D.ID = M.DELIVERY_ID \
-                 WHERE D.FEED = ? AND D.ID > ? AND M.STATE = 'duplicate' AND M.NAME IN ({}) GROUP BY M.NAME",
+                 WHERE D.FEED = ? AND D.ID > ? AND M.STATE = 'duplicate' AND M.{column} IN ({}) GROUP BY M.NAME",
                 self.table("MEMBERS"),
                 self.table("DELIVERIES"),
                 placeholders(list.len())

@@ -27,7 +27,7 @@ pub use deliveries::{DeliveryRow, LatestChange, Locked, Retry};
 pub use history::{Action, this_user};
 pub use keys::{Keys, content_key, name_key, named_content_key, recent_key, shape_key, slice_key};
 pub use listing::*;
-pub use loads::{Load, LoadId, Search, Share, ShareId};
+pub use loads::{Load, LoadId, MemberKey, Search, Share, ShareId};
 pub use members::{MemberRow, Placement};
 pub use rejects_table::{RejectRow, RejectsTable};
 pub use sequences::LONGEST_POSITION;

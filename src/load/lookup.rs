@@ -6,7 +6,7 @@ use super::facts::{Intent, Known, Survey};
 use super::plan::{FeedPlan, Fitted};
 use crate::config::{Feed, OnDuplicate, OnResend};
 use crate::db::Session;
-use crate::ledger::{Ledger, Load, LoadId, Search, content_key, name_key, named_content_key, recent_key};
+use crate::ledger::{Ledger, Load, LoadId, MemberKey, Search, content_key, name_key, named_content_key, recent_key};
 use crate::model::{ForeignKey, Result, version_1_name};
 
 /// Fetches the facts that the decision needs. For a new file that only adds rows, this is usually one query.
@@ -65,7 +65,8 @@ pub fn look_up(
         let mut names = BTreeMap::<&str, BTreeSet<&str>>::new();
         loads.iter().for_each(|load| _ = names.entry(&load.feed).or_default().insert(&load.name));
         for (feed, names) in names {
-            let later = ledger.later_duplicates(session, feed, &survey.delivery, &Vec::from_iter(names))?;
+            let later =
+                ledger.later_duplicates(session, feed, &survey.delivery, (MemberKey::Name, &Vec::from_iter(names)))?;
             known.later_duplicates.insert(feed.to_owned(), later);
         }
     }

@@ -1,13 +1,13 @@
 //! Deletes the rows that deliveries loaded, and marks those deliveries as undone in the ledger.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
 use super::Operations;
 use crate::config::{Feed, OnResend};
 use crate::db::LockMode;
-use crate::ledger::{DeliveryRow, Load, Search};
+use crate::ledger::{DeliveryRow, Load, MemberKey, Search};
 use crate::load::{
     DeleteError, Deletion, FeedPlan, LineageIndex, RowSet, children_first, loads_sharing_lineage, rewrite_report,
 };
@@ -17,11 +17,11 @@ use crate::model::{Blame, DeliveryId, Fault, Outcome, Report, Result, TableName}
 #[derive(Debug, Serialize)]
 pub struct UndoPlan {
     /// Maps each delivery's id to its file's name.
-    pub deliveries: std::collections::BTreeMap<DeliveryId, String>,
+    pub deliveries: BTreeMap<DeliveryId, String>,
     /// The rows to delete, in order: child tables come before their parents.
     pub rows: Vec<RowSet>,
-    /// The effects of the deliveries that the undo does not reverse.
-    pub notes: Vec<&'static str>,
+    /// What the undo does not reverse, and which later deliveries rely on the rows that it deletes.
+    pub notes: Vec<String>,
     /// Whether someone has already deleted the rows, so that only the ledger changes.
     pub already_deleted: bool,
     pub done: bool,
@@ -88,9 +88,25 @@ impl Operations<'_> {
         })
     }
 
+    /// Names the later deliveries that repeated this one's members. They loaded nothing, because these rows were there.
+    fn notes_on_repeats(&mut self, report: &Report) -> Result<Vec<String>> {
+        let loaded = report.members.iter().filter(|member| member.outcome.is_in_table());
+        let hashes = Vec::from_iter(loaded.map(|member| member.content_hash.as_str()));
+        let later = self.ledger.later_duplicates(
+            self.session,
+            &report.feed,
+            &report.delivery,
+            (MemberKey::ContentHash, &hashes),
+        )?;
+        let note = |(name, id)| {
+            format!("delivery {id} sent {name} again and was skipped as a duplicate: to load that copy, drop it again")
+        };
+        Ok(BTreeMap::from_iter(later).into_iter().map(note).collect())
+    }
+
     fn plan_undo(&mut self, entries: &[(&Feed, DeliveryRow)], already_deleted: bool) -> Result<UndoPlan> {
-        let (mut replaces, mut has_sql) = (false, false);
-        for (feed, DeliveryRow { report, .. }) in entries {
+        let (mut replaces, mut has_sql, mut repeats) = (false, false, Vec::new());
+        for (feed, entry @ DeliveryRow { report, .. }) in entries {
             if report.outcome == Outcome::Loading || !report.members.iter().any(|member| member.outcome.is_in_table()) {
                 let state = if report.outcome.is_in_table() { Outcome::Replaced } else { report.outcome };
                 return Err(Fault::setup(format!("{}: it is {state}, so it has no rows to remove", report.file)));
@@ -103,14 +119,16 @@ impl Operations<'_> {
                     report.file, table.table
                 )));
             }
-            replaces |= feed.on_resend == Some(OnResend::Replace)
+            replaces |= entry.replaces()
+                || feed.on_resend == Some(OnResend::Replace)
                 || FeedPlan::new(feed, &self.config.database)?.empties_tables();
             has_sql |= feed.has_own_sql();
+            repeats.extend(self.notes_on_repeats(report)?);
         }
-        let notes = [
-            (replaces, "rows that were replaced do not come back"),
-            (has_sql, "what before_sql and after_sql did is not undone"),
-        ];
+        let mut notes = Vec::new();
+        notes.extend(replaces.then(|| "rows that were replaced do not come back".into()));
+        notes.extend(has_sql.then(|| "what before_sql and after_sql did is not undone".into()));
+        notes.extend(repeats);
         let ids = Vec::from_iter(entries.iter().map(|(_, entry)| entry.report.delivery.to_string()));
         let own = self.ledger.find_loads(self.session, Search { deliveries: ids.clone(), ..Search::default() })?;
         let loads = loads_sharing_lineage(&self.ledger, &own, self.session)?;
@@ -134,7 +152,7 @@ impl Operations<'_> {
             rows,
             deletions,
             reason: None,
-            notes: notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect(),
+            notes,
             already_deleted,
             done: false,
         })

@@ -1,6 +1,7 @@
 //! The messages for a held delivery. Each says what dropload found, and gives the command or setting for each way to
 //! resolve it.
 
+use crate::config::OnResend;
 use crate::ledger::{Load, Share};
 use crate::load::facts::{Case, Member};
 use crate::model::{DeliveryId, Name, Position, TableName};
@@ -35,7 +36,12 @@ fn retry(case: Case, options: &str) -> String {
 
 /// A retry does not keep the options of the previous retry, so the advice repeats `--replace` if it was given.
 fn force(case: Case, purpose: &str) -> String {
-    format!("To {purpose}, run {}", retry(case, if case.intent.replaces { " --replace --force" } else { " --force" }))
+    let command = retry(case, if case.intent.replaces { " --replace --force" } else { " --force" });
+    // The reason is stored, and may be read after other deliveries have loaded. `--force` would override those too.
+    let empties = case.survey.members.iter().any(|member| member.targets.iter().any(|target| target.empties));
+    let replaces = empties || case.intent.replaces || case.feed.on_resend == Some(OnResend::Replace);
+    let overrides = replaces || case.feed.has_untracked_changes();
+    format!("To {purpose}, run {command}{}", if overrides { ", which overrides any later delivery too" } else { "" })
 }
 
 fn replace(case: Case) -> String {

@@ -24,6 +24,19 @@ fn a_correction_is_held_and_replace_swaps_it_in() {
 }
 
 #[test]
+fn undo_says_that_the_original_stays_deleted_and_names_a_delivery_that_relied_on_the_rows() {
+    let (site, held) = held_correction(ITEMS_RULE);
+    site.take_way_out(&held, "in the place");
+    let undo = || site.run(&["undo", held.field("delivery")]).exits(0).says("rows that were replaced do not come back");
+    site.send_to("drop", "daily.csv", "5,e\n");
+    site.send_to("drop", "daily.csv", "5,e\n");
+    assert!(!undo().stdout.contains("duplicate"));
+
+    let copy = site.send_to("drop", "daily.csv", CORRECTED);
+    undo().says(&format!("delivery {} sent daily.csv again and was skipped", copy.field("delivery")));
+}
+
+#[test]
 fn a_unique_key_does_not_make_rejects_of_a_held_corrections_rows() {
     // The correction stays within the first error limit, and exceeds the second.
     for errors in [10, 1] {
@@ -122,6 +135,7 @@ fn a_hundred_rows_are_not_replaced_by_fewer_than_half_without_force() {
     for site in [snapshots(""), Site::with_keyless_items("on_resend = 'replace'")] {
         let held = send_sizes(&site, &[(100, "loaded", 100), (49, "held", 100)]);
         assert_has(held.field("reason"), "shrinks them by more than 50%");
+        assert_has(held.field("reason"), "--force`, which overrides any later delivery too");
         assert_eq!(site.take_way_out(&held, "all the same").field("outcome"), "loaded");
         assert_eq!(site.count("T0_ITEMS"), 49);
         send_sizes(&site, &[(100, "loaded", 100), (50, "loaded", 50), (99, "loaded", 99), (1, "loaded", 1)]);
