@@ -104,6 +104,11 @@ NARROWER_READS = {
     # PostgreSQL would read every check constraint in advance, and fail on one whose table has just been dropped.
     "c.conkey = ARRAY[a.attnum] AND pg_get_constraintdef(c.oid) ": "c.conkey = ARRAY[a.attnum] "
     "AND CASE WHEN c.conrelid = a.attrelid THEN pg_get_constraintdef(c.oid) END ",
+    # After any DDL, each session would resolve one type's name again for every column in the database.
+    "atttypid = to_regtype(%s) AND attnum > 0": "atttypid = (SELECT to_regtype(%s)) AND attnum > 0",
+    # It would also look up every domain's comment with a query of its own.
+    "obj_description(oid, 'pg_type') = %s)": "oid IN (SELECT objoid FROM pg_description "
+    "WHERE classoid = 'pg_type'::regclass AND description = %s))",
 }
 mirror_catalog_read = postgres.PostgresBackend._catalog_read
 
