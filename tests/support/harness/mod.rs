@@ -30,6 +30,7 @@ use std::time::{Duration, Instant};
 pub use agent::Agent;
 use dropload::config::Config;
 use dropload::db::{Connector, Session};
+use dropload::model::Name;
 use serde_json::Value;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
@@ -132,7 +133,8 @@ impl Drop for Site {
             // It takes two passes, because a parent table can be dropped only after its child. A table that a killed
             // agent still has locked is left behind.
             for _pass in 0..2 {
-                tables.retain(|table| session.execute(&format!("DROP TABLE \"{table}\" PURGE"), &[]).is_err());
+                tables
+                    .retain(|table| session.execute(&format!("DROP TABLE {} PURGE", Name::exact(table)), &[]).is_err());
             }
         }
     }

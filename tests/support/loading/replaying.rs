@@ -109,8 +109,13 @@ fn a_replayed_snapshot_is_held_if_today_s_control_file_loads_less_of_it() {
 #[test]
 fn the_undo_of_an_adopted_file_is_replayed_before_the_load_that_took_its_place() {
     let site = Site::with_keyless_items("pattern = '*.txt'");
-    site.write("old/a.txt", "1,a\n");
-    site.sql("INSERT INTO T0_ITEMS (ID, NAME, SOURCE) VALUES (1, 'a', 'a.txt')");
+    // The ledger's unique guard on content spans all feeds. If another test loaded the same bytes meanwhile, the saved
+    // ledger rows could not be put back, so the record has this site's number in it.
+    let name = site.own("feed0").replace("feed", "");
+    let record = format!("1,{name}\n");
+    let insert_by_hand = || site.sql(&format!("INSERT INTO T0_ITEMS (ID, NAME, SOURCE) VALUES (1, '{name}', 'a.txt')"));
+    site.write("old/a.txt", &record);
+    insert_by_hand();
     site.run(&["adopt", "old"]).exits(0);
     let tables = [("DELIVERIES", "ID"), ("MEMBERS", "DELIVERY_ID"), ("TABLES", "DELIVERY_ID")];
     for (table, id) in tables {
@@ -118,10 +123,10 @@ fn the_undo_of_an_adopted_file_is_replayed_before_the_load_that_took_its_place()
         site.sql(&format!("CREATE TABLE T0_SAVED_{table} AS SELECT * FROM DROPLOAD_{table} WHERE {own}"));
     }
     site.run(&["undo", "a.txt", "--yes"]).exits(0);
-    site.send_to("drop", "a.txt", "1,a\n");
+    site.send_to("drop", "a.txt", &record);
 
     restore(&site);
-    site.sql("INSERT INTO T0_ITEMS (ID, NAME, SOURCE) VALUES (1, 'a', 'a.txt')");
+    insert_by_hand();
     for (table, _) in tables {
         site.sql(&format!("INSERT INTO DROPLOAD_{table} SELECT * FROM T0_SAVED_{table}"));
     }
