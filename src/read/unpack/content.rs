@@ -43,8 +43,9 @@ impl Content {
     }
 
     pub fn read<T>(&self, mut read: impl FnMut(&mut dyn Read) -> Result<T>) -> Result<T> {
-        match &self.kept {
-            Some(bytes) => read(&mut bytes.clone().take(self.size)),
+        // A slice is read straight into the caller's buffer. For any other reader, that buffer is first filled with zeros.
+        match self.kept.as_ref().and_then(Bytes::in_memory) {
+            Some(bytes) => read(&mut bytes.take(self.size)),
             None => self.member.stream(&mut |input| read(&mut input.take(self.size))),
         }
     }
