@@ -69,4 +69,9 @@ impl Feed {
     pub fn has_untracked_changes(&self) -> bool {
         self.has_own_sql() || self.merges()
     }
+
+    /// Whether the feed's settings let a delivery change earlier rows, even if it empties no table.
+    pub fn changes_earlier_rows(&self) -> bool {
+        self.on_resend == Some(OnResend::Replace) || self.has_untracked_changes()
+    }
 }

@@ -132,10 +132,7 @@ impl FeedPlan {
 
     /// Whether a delivery can replace earlier rows. `on_request` is true for `retry --replace`.
     pub fn may_replace_rows(&self, on_request: bool) -> bool {
-        on_request
-            || self.empties_tables()
-            || self.feed.on_resend == Some(OnResend::Replace)
-            || self.feed.has_untracked_changes()
+        on_request || self.empties_tables() || self.feed.changes_earlier_rows()
     }
 
     /// The tables, or their partitions, that a delivery with a member for this load entry empties first.

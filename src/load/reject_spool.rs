@@ -79,10 +79,10 @@ impl RejectSpool {
         let read_before =
             |member: &MemberReport| (member.number, self.resumed.get(&member.number).copied().unwrap_or(0));
         table.forget(session, id, members.iter().map(read_before).filter(|_| is_retried))?;
+        let Some(writer) = &mut self.writer else { return Ok(()) };
         // The spool may have records of a member whose reading was taken back.
         let with_rejects = members.iter().filter(|member| member.counts.rejected > 0);
         let with_rejects = HashSet::<u32>::from_iter(with_rejects.map(|member| member.number));
-        let Some(writer) = &mut self.writer else { return Ok(()) };
         let spool = writer.flush().and_then(|()| File::open(self.pending.path_for(SPOOL))).map_err(cannot_spool)?;
         let (insert, mut batch, mut bytes) = (table.insert(session)?, Vec::new(), 0);
         let mut add = |rows| RejectsTable::add(session, &insert, (id, &plan.feed.name), rows);

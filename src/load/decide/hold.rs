@@ -1,7 +1,6 @@
 //! The messages for a held delivery. Each says what dropload found, and gives the command or setting for each way to
 //! resolve it.
 
-use crate::config::OnResend;
 use crate::ledger::{Load, Share};
 use crate::load::facts::{Case, Member};
 use crate::model::{DeliveryId, Name, Position, TableName};
@@ -39,8 +38,7 @@ fn force(case: Case, purpose: &str) -> String {
     let command = retry(case, if case.intent.replaces { " --replace --force" } else { " --force" });
     // The reason is stored, and may be read after other deliveries have loaded. `--force` would override those too.
     let empties = case.survey.members.iter().any(|member| member.targets.iter().any(|target| target.empties));
-    let replaces = empties || case.intent.replaces || case.feed.on_resend == Some(OnResend::Replace);
-    let overrides = replaces || case.feed.has_untracked_changes();
+    let overrides = case.intent.replaces || empties || case.feed.changes_earlier_rows();
     format!("To {purpose}, run {command}{}", if overrides { ", which overrides any later delivery too" } else { "" })
 }
 
