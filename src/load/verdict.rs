@@ -40,8 +40,12 @@ pub fn conclude(plan: &FeedPlan, entry: &mut DeliveryRow, members: Vec<MemberRep
     let first = |outcome| {
         members.iter().find(|member| member.outcome == outcome).map(|member| (outcome, member.reason.clone()))
     };
-    let by_members =
-        || [Outcome::Failed, Outcome::Held, Outcome::Loaded, Outcome::Duplicate].into_iter().find_map(first);
+    // A member that an earlier attempt committed still counts as loaded if a later delivery has replaced it since.
+    let by_members = || {
+        let replaced = || first(Outcome::Replaced).map(|_| (Outcome::Loaded, None));
+        let decisive = [Outcome::Failed, Outcome::Held, Outcome::Loaded].into_iter().find_map(first);
+        decisive.or_else(replaced).or_else(|| first(Outcome::Duplicate))
+    };
     (report.outcome, report.reason) =
         failure.map(|(outcome, reason)| (outcome, Some(reason))).or_else(by_members).unwrap_or((Outcome::Loaded, None));
     report.counts = members.iter().map(|member| member.counts).sum();

@@ -126,6 +126,21 @@ fn members_that_commit_singly_load_once_each() {
 }
 
 #[test]
+fn a_retried_delivery_whose_committed_member_was_replaced_is_not_called_a_duplicate() {
+    let site = Site::with_items("transaction = 'member'\non_resend = 'replace'");
+    site.sql("INSERT INTO T0_ITEMS (ID) VALUES (9)");
+    site.drop_zip("1.zip", &[("a.txt", "1,a\n"), ("b.txt", "9,b\n")]);
+    site.once().exits(1);
+    site.sql("DELETE FROM T0_ITEMS WHERE ID = 9");
+    site.drop_zip("2.zip", &[("a.txt", "2,a\n"), ("b.txt", "9,b\n")]);
+    site.once().exits(0);
+    site.run(&["retry", site.failed()[0].field("delivery")]).exits(0);
+    site.once().exits(0);
+    assert_eq!(site.rows("SELECT STATE FROM DROPLOAD_DELIVERIES WHERE FEED = 'feed0'"), ["loaded", "loaded"]);
+    assert_eq!(ids(&site), ["2", "9"]);
+}
+
+#[test]
 fn a_file_that_failed_loads_when_it_is_sent_again_unchanged() {
     let site = Site::with_items("");
     site.sql("INSERT INTO T0_ITEMS (ID) VALUES (1)");
